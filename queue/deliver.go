@@ -60,12 +60,12 @@ func (q *Queue) deliver(ctx context.Context, e Entry) Progress {
 
 	attempt, cancel := context.WithTimeout(ctx, q.cfg.Timeout)
 	defer cancel()
-	resp, err := q.send(rebound.Override(attempt, oneDelivery...), r)
+	resp, record, err := q.send(rebound.Override(attempt, oneDelivery...), r)
 	if err != nil && ctx.Err() != nil {
 		return e.Progress
 	}
 	before := e.Deliveries
-	e.Progress = q.judge(before, time.Since(e.Added), resp, err)
+	e.Progress = q.judge(before, time.Since(e.Added), record)
 	if e.State == Pending && e.Deliveries > before && e.Deliveries >= q.cfg.MaxDeliveries {
 		e.State, e.Due = Dead, time.Time{}
 	}
@@ -78,19 +78,28 @@ func (q *Queue) deliver(ctx context.Context, e Entry) Progress {
 	return e.Progress
 }
 
-func (q *Queue) send(ctx context.Context, r *request) (*http.Response, error) {
-	resp, err := q.client.Do(r.build(ctx))
+// send makes one call, and also returns how it ended. The record has only its
+// Final attempt and Reason for certain.
+func (q *Queue) send(ctx context.Context, r *request) (*http.Response, rebound.Record, error) {
+	var record rebound.Record
+	listener := rebound.Listener{OnGiveUp: func(_ context.Context, r rebound.Record) { record = r }}
+	resp, err := q.client.Do(r.build(rebound.Override(ctx, rebound.WithListener(listener))))
 	if wrapper, ok := errors.AsType[*url.Error](err); ok {
-		return nil, wrapper.Err // the client's own text quotes the query string
+		err = wrapper.Err // the client's own text quotes the query string
 	}
-	return resp, err
+	switch {
+	case err != nil && record.Final.Err == nil: // an invalid option fails a call that has no attempt
+		record = rebound.Record{Final: rebound.Attempt{Err: err}, Reason: rebound.ReasonInvalid}
+	case err == nil && record.Final.StatusCode != resp.StatusCode: // any record is of an earlier redirect
+		record = rebound.Record{Final: rebound.Attempt{StatusCode: resp.StatusCode}, Reason: rebound.ReasonAnswered}
+	}
+	return resp, record, err
 }
 
 // judge turns the transport's verdict on a call into the progress of a request
 // of some age, that had been delivered so many times before. It knows no limit on
 // those.
-func (q *Queue) judge(before int, age time.Duration, resp *http.Response, err error) Progress {
-	record := rebound.RecordOf(resp, err)
+func (q *Queue) judge(before int, age time.Duration, record rebound.Record) Progress {
 	final := record.Final
 	p := Progress{State: Dead, Deliveries: before + 1, Status: final.StatusCode, Error: errorText(final.Err)}
 	wait := q.cfg.Backoff(p.Deliveries)
@@ -113,9 +122,6 @@ func (q *Queue) judge(before int, age time.Duration, resp *http.Response, err er
 	case final.RetryAfter > maxRetryAfter:
 		p.Error = fmt.Sprintf("the server asked for a wait of more than %d days", maxRetryAfter/(24*time.Hour))
 		return p
-	}
-	if err != nil && p.Error == "" {
-		p.Error = errorText(err) // an invalid option fails a call that has no attempt
 	}
 	p.State, p.Due = Pending, time.Now().Add(max(wait, final.RetryAfter))
 	return p

@@ -60,8 +60,8 @@ func (q *Queue) Do(req *http.Request) (resp *http.Response, id string, err error
 		return nil, "", err
 	}
 	ctx := req.Context()
-	resp, err = q.send(rebound.Override(ctx, asStored...), r)
-	next := q.judge(0, 0, resp, err)
+	resp, record, err := q.send(rebound.Override(ctx, asStored...), r)
+	next := q.judge(0, 0, record)
 	if next.State != Pending || errors.Is(ctx.Err(), context.Canceled) {
 		return resp, "", err
 	}
