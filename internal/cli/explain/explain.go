@@ -1,0 +1,263 @@
+// Package explain is "rebound explain", which checks a configuration file and puts
+// the library's plans for it into words.
+package explain
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/config"
+	"github.com/rebound/rebound/internal/cli"
+	"github.com/rebound/rebound/internal/cli/exit"
+	"github.com/rebound/rebound/internal/cli/request"
+	"github.com/rebound/rebound/internal/hosttable"
+	"github.com/rebound/rebound/internal/redact"
+	"github.com/rebound/rebound/internal/urlpath"
+)
+
+// NewCommand returns "rebound explain".
+func NewCommand() *cobra.Command {
+	var path string
+	var described request.Flags
+	var e explainer
+	cmd := &cobra.Command{
+		Use:   "explain --config FILE [METHOD URL]",
+		Short: "Check a configuration file, and show what it would do",
+		Long: `Explain checks a configuration file and sends nothing. For each route, or for one
+request, it shows every setting and where it came from, whether the request would
+be repeated, and how long its attempts and waits can take.
+
+A URL that is only a path stands for a request to "rebound proxy".`,
+		Example: `  rebound explain --config rebound.yaml
+  rebound explain --config rebound.yaml POST /orders -H 'Idempotency-Key: 7'
+  rebound explain --config rebound.yaml --deadline 5s GET https://api.example.com/users`,
+		Args: cobra.MaximumNArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if len(args) == 0 && len(described.Headers) > 0 {
+				return exit.Errorf(exit.Usage, "-H needs a request, as in: POST /orders")
+			}
+			if e.file, err = config.Load(path); err != nil {
+				return err
+			}
+			e.routes = e.file.Routes()
+			if len(args) == 0 {
+				fmt.Fprintf(&e.out, "%s is valid.\n", redact.Printable(path))
+				err = e.everyRoute()
+			} else {
+				err = e.oneRequest(cmd, &described, args)
+			}
+			if err == nil {
+				_, err = cmd.OutOrStdout().Write(bytes.TrimLeft(e.out.Bytes(), "\n"))
+			}
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.Func("config", "the configuration `file`", cli.SetPath(&path))
+	flags.StringArrayVarP(&described.Headers, "header", "H", nil, "a `header` of the request, such as 'Idempotency-Key: 7'")
+	flags.Func("deadline", "the caller's own overall `time`, such as its http.Client.Timeout", cli.SetSeconds(&e.deadline))
+	cobra.CheckErr(cmd.MarkFlagRequired("config"))
+	return cmd
+}
+
+// An explainer asks the library for its plans, and puts them into words.
+type explainer struct {
+	file     *config.File
+	routes   []config.Route
+	deadline time.Duration
+	out      bytes.Buffer
+}
+
+func (e *explainer) everyRoute() error {
+	typical := []*http.Request{{Method: http.MethodGet}, {Method: http.MethodPost}}
+	err := e.section("Requests on no route", e.file.RouteOptions(nil), typical...)
+	for _, r := range e.routes {
+		requests := typical
+		if len(r.Match.Methods) > 0 {
+			requests = nil
+			for _, method := range r.Match.Methods {
+				requests = append(requests, &http.Request{Method: method})
+			}
+		}
+		err = errors.Join(err, e.section("Route "+describeRoute(&r), e.file.RouteOptions(&r), requests...))
+	}
+	return err
+}
+
+func (e *explainer) oneRequest(cmd *cobra.Command, flags *request.Flags, args []string) error {
+	const inURLs = "/.:"
+	flags.Method = http.MethodGet
+	if len(args) == 2 {
+		flags.Method = strings.ToUpper(args[0])
+	}
+	if strings.ContainsAny(args[0], inURLs) == (len(args) == 2) {
+		return exit.Errorf(exit.Usage, "give a method and then a URL or a path, as in: GET /orders")
+	}
+	target := args[len(args)-1]
+	explain := e.toURL
+	if strings.HasPrefix(target, "/") {
+		target, explain = "localhost"+target, e.toGateway
+	}
+	req, err := flags.Build(cmd.Context(), target, cmd.InOrStdin())
+	if err != nil {
+		return err
+	}
+	return explain(req)
+}
+
+func (e *explainer) toGateway(req *http.Request) error {
+	subject := req.Method + " " + req.URL.EscapedPath()
+	switch r, refusal := e.gatewayRoute(req); {
+	case refusal != nil:
+		fmt.Fprintf(&e.out, "%s gets 400 from rebound proxy: %v.\n", subject, refusal)
+	case r == nil:
+		fmt.Fprintf(&e.out, "%s gets 404 from rebound proxy: no route matches.\n", subject)
+	case !r.HasEndpoints:
+		fmt.Fprintf(&e.out, "%s gets 404 from rebound proxy: it %s. For a client's request, give a whole URL.\n", subject, takes(r))
+	default:
+		return e.section(subject+" "+takes(r), e.file.RouteOptions(r), req)
+	}
+	return nil
+}
+
+// toURL tells two stories if the gateway would send req to endpoints that a client
+// would not send it to.
+func (e *explainer) toURL(req *http.Request) error {
+	plan, err := rebound.NewTransport(nil, e.file.Options()...).Explain(req)
+	if err != nil {
+		return err
+	}
+	direct := e.find(func(r config.Route) bool { return r.Match.Name == plan.Route })
+	story, options := takes(direct), e.file.RouteOptions(direct)
+	passesBy := direct != nil && direct.HasEndpoints &&
+		(settingOf(plan, "failover") == "off" || isOtherHost(req.URL, direct.Match.Host))
+	if passesBy {
+		story += ", but goes to its own host and not to the endpoints"
+		req = req.WithContext(rebound.Override(req.Context(), rebound.WithoutGuard(rebound.StageFailover)))
+	}
+
+	subject := req.Method + " " + redact.URL(req.URL)
+	proxied, _ := e.gatewayRoute(req)
+	if proxied == nil || !proxied.HasEndpoints || proxied == direct && !passesBy {
+		return e.section(subject+" "+story, options, req)
+	}
+	return errors.Join(
+		e.section("Through rebound proxy, "+subject+" "+takes(proxied), e.file.RouteOptions(proxied), req.WithContext(context.Background())),
+		e.section("From a client or rebound fetch, the same request "+story, options, req))
+}
+
+// isOtherHost reports whether a pool that answers to host leaves u alone. A route
+// with no port matches every port, and its pool only the usual one.
+func isOtherHost(u *url.URL, host string) bool {
+	return host != "" && hosttable.Name(u) != hosttable.Name(&url.URL{Scheme: u.Scheme, Host: host})
+}
+
+// gatewayRoute routes req as a server gets it, which knows only its Host header.
+func (e *explainer) gatewayRoute(req *http.Request) (*config.Route, error) {
+	received := req.Clone(req.Context())
+	received.URL.Host = cmp.Or(req.Host, req.URL.Host)
+	route, _, err := urlpath.Route(received, func(req *http.Request) *config.Route {
+		return e.find(func(r config.Route) bool { return r.Match.Matches(req) })
+	})
+	return route, err
+}
+
+func (e *explainer) find(is func(config.Route) bool) *config.Route {
+	if i := slices.IndexFunc(e.routes, is); i >= 0 {
+		return &e.routes[i]
+	}
+	return nil
+}
+
+func takes(r *config.Route) string {
+	if r == nil {
+		return "is on no route"
+	}
+	return "takes route " + describeRoute(r)
+}
+
+func describeRoute(r *config.Route) string {
+	m := r.Match
+	parts := []string{strings.Join(m.Methods, ", "), m.Host + m.PathPrefix}
+	text := m.Name + " (" + cmp.Or(strings.TrimSpace(strings.Join(parts, " ")), "any request")
+	if r.StripPrefix {
+		text += ", prefix stripped"
+	}
+	if !r.HasEndpoints {
+		text += ", no endpoints"
+	}
+	return redact.Printable(text + ")")
+}
+
+// section explains requests, which differ only in their method.
+func (e *explainer) section(title string, options []rebound.Option, requests ...*http.Request) error {
+	var plans []rebound.Plan
+	transport := rebound.NewTransport(nil, options...)
+	for _, req := range requests {
+		req.URL = cmp.Or(req.URL, &url.URL{})
+		plan, err := transport.Explain(req)
+		if err != nil {
+			return err
+		}
+		plans = append(plans, plan)
+	}
+
+	fmt.Fprintf(&e.out, "\n%s\n\n", title)
+	writeSettings(&e.out, plans[0])
+	fmt.Fprintln(&e.out)
+	attempts := 1
+	for i, plan := range plans {
+		fmt.Fprintf(&e.out, "  %s %s.\n", requests[i].Method, verdict(plan))
+		if plan.Repeatable || settingOf(plan, "allow_when") == "on" {
+			attempts = plan.MaxAttempts
+		}
+	}
+	fmt.Fprintln(&e.out)
+	newTimeline(plans[0], attempts, e.deadline).write(&e.out)
+	return nil
+}
+
+func verdict(plan rebound.Plan) string {
+	switch {
+	case plan.MaxAttempts == 1:
+		return "is not repeated: max_attempts is 1"
+	case plan.Repeatable:
+		return "is repeated after a transient failure: " + plan.Why
+	case settingOf(plan, "allow_when") == "on":
+		return "is not freely repeated: " + plan.Why
+	}
+	return "is not repeated: " + plan.Why
+}
+
+func settingOf(plan rebound.Plan, name string) string {
+	return plan.Settings[slices.IndexFunc(plan.Settings, func(s rebound.Setting) bool { return s.Name == name })].Value
+}
+
+func writeSettings(w io.Writer, plan rebound.Plan) {
+	levels := map[string]string{"default": "built in", "transport": "defaults", "route": "route", "override": "its host"}
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "  SETTING\tFROM\tVALUE")
+	for _, s := range plan.Settings {
+		switch s.Name {
+		case "strategy", "trace": // no file can set them
+			continue
+		case "backoff":
+			s.Value = describeBackoff(plan.Backoff)
+		}
+		fmt.Fprintf(table, "  %s\t%s\t%s\n", s.Name, levels[s.Level], redact.Printable(s.Value))
+	}
+	_ = table.Flush()
+}

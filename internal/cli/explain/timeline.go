@@ -1,0 +1,173 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"math"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/rebound/rebound"
+)
+
+// ages stands for any time too long to be worth adding up.
+const ages = 100 * 365 * 24 * time.Hour
+
+// A waitRange holds the shortest and the longest wait before one retry.
+type waitRange struct{ low, high time.Duration }
+
+// measureWait asks b so many times, since a Backoff is only a function and may be
+// random. A range is rounded outward to three digits, which hides the sampling.
+func measureWait(b rebound.Backoff, retry, samples int) waitRange {
+	const enoughIfEqual = 32
+	w := waitRange{low: ages}
+	for i := 0; i < samples && (i < enoughIfEqual || w.low != w.high); i++ {
+		wait := min(b(retry), ages)
+		w = waitRange{min(w.low, wait), max(w.high, wait)}
+	}
+	if w.low == w.high {
+		return w
+	}
+	unit := time.Duration(max(math.Pow10(int(math.Log10(float64(w.high-1)))-2), 1))
+	return waitRange{w.low.Truncate(unit), (w.high + unit - 1).Truncate(unit)}
+}
+
+const mostSamples = 20_000
+
+func (w waitRange) String() string {
+	if w.low == w.high {
+		return spell(w.high)
+	}
+	return spell(w.low) + " to " + spell(w.high)
+}
+
+func spell(d time.Duration) string {
+	if d >= ages {
+		return "over 100 years"
+	}
+	return d.String()
+}
+
+func describeBackoff(b rebound.Backoff) string {
+	var waits []string
+	for retry := 1; retry <= 3; retry++ {
+		waits = append(waits, measureWait(b, retry, mostSamples).String())
+	}
+	if waits[0] == waits[1] && waits[1] == waits[2] {
+		return waits[0] + " each time"
+	}
+	return strings.Join(waits, ", ") + ", ..."
+}
+
+// A timeline is the slowest course of a call: each attempt runs into its timeout,
+// and each wait is the longest of its range.
+type timeline struct {
+	plan     rebound.Plan
+	deadline time.Duration
+	waits    []waitRange     // before each attempt
+	starts   []time.Duration // of each attempt
+}
+
+func newTimeline(plan rebound.Plan, attempts int, deadline time.Duration) timeline {
+	plan.AttemptTimeout = min(plan.AttemptTimeout, ages)
+	t := timeline{plan: plan, deadline: deadline, waits: []waitRange{{}}, starts: []time.Duration{0}}
+	for retry := 1; retry < attempts; retry++ {
+		wait := measureWait(plan.Backoff, retry, max(mostSamples/(1+retry/20), 200))
+		t.waits = append(t.waits, wait)
+		t.starts = append(t.starts, min(t.end(retry-1)+wait.high, ages))
+	}
+	return t
+}
+
+func (t timeline) end(attempt int) time.Duration {
+	return min(t.starts[attempt]+t.plan.AttemptTimeout, ages)
+}
+
+func (t timeline) write(w io.Writer) {
+	const mostShown = 10
+	last, bounded := len(t.starts)-1, t.plan.AttemptTimeout > 0
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "  ATTEMPT\tWAIT BEFORE\tSTARTS BY\tENDS BY")
+	for i, start := range t.starts {
+		switch {
+		case i == mostShown && i < last:
+			fmt.Fprintln(table, "  ...\t...\t...\t...")
+		case i < mostShown || i == last:
+			starts, ends := spell(start), spell(t.end(i))
+			if !bounded {
+				ends = "no limit"
+			}
+			if !bounded && i > 0 {
+				starts += " + attempts"
+			}
+			fmt.Fprintf(table, "  %d\t%v\t%s\t%s\n", i+1, t.waits[i], starts, ends)
+		}
+	}
+	_ = table.Flush()
+
+	fmt.Fprintf(w, "\n  Worst case: %s.\n", t.worstCase())
+	for _, note := range t.notes() {
+		fmt.Fprintf(w, "  %s\n", note)
+	}
+}
+
+func (t timeline) worstCase() string {
+	last := len(t.starts) - 1
+	if t.plan.AttemptTimeout == 0 {
+		if t.deadline > 0 {
+			return spell(t.deadline) + ", the deadline"
+		}
+		return "no limit, since there is no attempt_timeout; the waits alone take up to " + spell(t.starts[last])
+	}
+	worst, why := t.end(last), " until the response headers"
+	if limit := t.plan.MaxElapsed; limit > 0 && limit < t.starts[last] {
+		worst, why = limit+t.plan.AttemptTimeout, ", if an attempt starts just within max_elapsed"
+	}
+	if t.deadline > 0 && t.deadline < worst {
+		worst, why = t.deadline, ", the deadline"
+	}
+	return spell(worst) + why
+}
+
+// notes returns what the table leaves out, and then the traps.
+func (t timeline) notes() []string {
+	var notes []string
+	notef := func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) }
+	p, last := t.plan, len(t.starts)-1
+	if last > 0 && p.MaxRetryAfter > 0 {
+		notef("A server's Retry-After can lengthen each wait, to at most %v.", p.MaxRetryAfter)
+	}
+	if last > 0 && settingOf(p, "failover") != "off" {
+		notef("A retry on an endpoint that the call has not tried skips its wait.")
+	}
+	if settingOf(p, "ratelimit") != "off" || settingOf(p, "bulkhead") != "off" {
+		notef("Waiting for the rate limit or the bulkhead comes on top.")
+	}
+
+	fit := func(within func(attempt int) bool) (n int) {
+		for n <= last && within(n) {
+			n++
+		}
+		return n
+	}
+	if p.MaxElapsed > 0 && p.MaxElapsed < t.starts[last] {
+		notef("Warning: max_elapsed is too short: in %v only %d of %d attempts may start. Raise it to %s, or lower max_attempts or attempt_timeout.",
+			p.MaxElapsed, fit(func(i int) bool { return t.starts[i] <= p.MaxElapsed }), last+1, spell(t.starts[last]))
+	}
+	if t.deadline > 0 && t.deadline < t.end(0) {
+		notef("Warning: the deadline is shorter than attempt_timeout, so one attempt that hangs uses it up. Raise it to %s, or lower attempt_timeout.",
+			spell(t.end(last)))
+	} else if t.deadline > 0 && t.deadline < t.end(last) {
+		notef("Warning: the deadline is too short: in %v only %d of %d attempts may finish. Raise it to %s, or lower max_attempts or attempt_timeout.",
+			t.deadline, fit(func(i int) bool { return t.end(i) <= t.deadline }), last+1, spell(t.end(last)))
+	}
+	if last > 0 && p.AttemptTimeout == 0 && cmp.Or(p.MaxElapsed, t.deadline) > 0 {
+		notef("Warning: one attempt that hangs can use up the overall limit. Set attempt_timeout.")
+	}
+	if p.AttemptTimeout == 0 && settingOf(p, "read_timeout") != "none" {
+		notef("Warning: read_timeout covers only the body. Set attempt_timeout to limit the wait for the headers.")
+	}
+	return notes
+}

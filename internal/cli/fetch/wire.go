@@ -1,0 +1,149 @@
+package fetch
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"os"
+	"regexp"
+	"strings"
+	"sync/atomic"
+
+	"github.com/spf13/pflag"
+
+	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/cli"
+	"github.com/rebound/rebound/internal/cli/exit"
+)
+
+// connectionFlags are the flags that set up the base transport.
+type connectionFlags struct {
+	caFile     string
+	insecure   bool
+	compressed bool
+}
+
+func (c *connectionFlags) register(flags *pflag.FlagSet) {
+	flags.BoolVar(&c.compressed, "compressed", false, "ask for gzip, and unzip the response")
+	flags.Func("cacert", "trust the certificates in this PEM `file`, not the system's", cli.SetPath(&c.caFile))
+	flags.BoolVarP(&c.insecure, "insecure", "k", false, "do not verify the server's certificate")
+}
+
+func (c *connectionFlags) newPool() (*http.Transport, error) {
+	pool := rebound.NewPool()
+	pool.DisableCompression = !c.compressed
+	pool.TLSClientConfig = &tls.Config{InsecureSkipVerify: c.insecure}
+	if c.caFile != "" {
+		pem, err := os.ReadFile(c.caFile)
+		if err != nil {
+			return nil, exit.Errorf(exit.CertificateCAs, "--cacert: %w", err)
+		}
+		pool.TLSClientConfig.RootCAs = x509.NewCertPool()
+		if !pool.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, exit.Errorf(exit.CertificateCAs, "--cacert: %s holds no PEM certificate", c.caFile)
+		}
+	}
+	// The pool's own limits would cut a longer --connect-timeout short.
+	pool.DialContext, pool.TLSHandshakeTimeout = new(net.Dialer).DialContext, 0
+	return pool, nil
+}
+
+var errHandshake = errors.New("TLS handshake")
+
+// A wire lies beneath the retries, where it sees each attempt as it is sent.
+type wire struct {
+	pool              http.RoundTripper
+	stderr            *console
+	verbose, progress bool
+}
+
+func (w *wire) RoundTrip(req *http.Request) (*http.Response, error) {
+	var handshakeFailed atomic.Bool
+	trace := &httptrace.ClientTrace{
+		TLSHandshakeDone: func(_ tls.ConnectionState, err error) { handshakeFailed.Store(err != nil) },
+	}
+	if w.verbose {
+		w.showRequest(trace, req)
+	}
+	sent := req.WithContext(httptrace.WithClientTrace(req.Context(), trace))
+	if w.progress && req.Body != nil {
+		sent.Body = w.stderr.track("uploading", req.Body, req.ContentLength)
+	}
+
+	resp, err := w.pool.RoundTrip(sent)
+	if err != nil && handshakeFailed.Load() {
+		err = fmt.Errorf("%w: %w", errHandshake, err) // a hang-up in it is a bare EOF
+	}
+	if err == nil && resp.Body != http.NoBody {
+		resp.Body = markedBody{resp.Body}
+	}
+	if err == nil && w.verbose {
+		for _, line := range headLines(resp, masked) {
+			w.stderr.println(strings.TrimSpace("< " + line))
+		}
+	}
+	return resp, err
+}
+
+// A bodyError broke a response that had begun. Under --buffer-response it ends an
+// attempt, where it would otherwise look like a failure to get any answer.
+type bodyError struct{ error }
+
+func (e bodyError) Unwrap() error { return e.error }
+
+type markedBody struct{ io.ReadCloser }
+
+func (b markedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = bodyError{err}
+	}
+	return n, err
+}
+
+// showRequest makes trace print the headers that are really written.
+func (w *wire) showRequest(trace *httptrace.ClientTrace, req *http.Request) {
+	trace.GotConn = func(conn httptrace.GotConnInfo) {
+		how := "connected to"
+		if conn.Reused {
+			how = "still connected to"
+		}
+		w.stderr.println(fmt.Sprintf("* %s %s", how, conn.Conn.RemoteAddr()))
+		w.stderr.println(fmt.Sprintf("> %s %s", req.Method, maskURL(req.URL.RequestURI())))
+	}
+	trace.WroteHeaderField = func(name string, values []string) {
+		if name == ":authority" || !strings.HasPrefix(name, ":") {
+			w.stderr.println("> " + name + ": " + masked(name, strings.Join(values, ", ")))
+		}
+	}
+	trace.WroteHeaders = func() { w.stderr.println(">") }
+}
+
+const mask = "***"
+
+var (
+	secretHeader = regexp.MustCompile(`(?i)auth|cookie|token|key|secret|passw|credential|session|signature|jwt`)
+	publicHeader = regexp.MustCompile(`(?i)^(:authority|(www|proxy)-authenticate|(x-)?idempotency-key)$`)
+	urlSecret    = regexp.MustCompile(`(//)[^\s/?#]*(@)|([?#])[^>"]+`)
+)
+
+// holdsSecret reports whether a header, by its name, carries a credential.
+func holdsSecret(name string) bool {
+	return secretHeader.MatchString(name) && !publicHeader.MatchString(name)
+}
+
+// masked returns the value of a header as it may be shown. Any may hold a URL.
+func masked(name, value string) string {
+	if holdsSecret(name) {
+		return mask
+	}
+	return maskURL(value)
+}
+
+// maskURL hides the userinfo, query and fragment of a URL, which may be relative.
+func maskURL(text string) string { return urlSecret.ReplaceAllString(text, "${1}${3}"+mask+"${2}") }

@@ -1,0 +1,143 @@
+// Package policy turns the flags that tune retries into options of the library, for
+// fetch and the queue.
+package policy
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/config"
+	"github.com/rebound/rebound/internal/cli"
+	"github.com/rebound/rebound/internal/cli/exit"
+	"github.com/rebound/rebound/internal/spelling"
+)
+
+const defaultConnectTimeout = 30 * time.Second
+
+// Flags turns each flag that is given into one option of the library, so
+// that one which is not given changes nothing.
+type Flags struct {
+	File      string           // of --config
+	Overrides []rebound.Option // for rebound.Override, the one level above the file's routes
+}
+
+// TransportOptions returns the levels beneath the flags.
+func (p *Flags) TransportOptions() ([]rebound.Option, error) {
+	options := []rebound.Option{rebound.WithConnectTimeout(defaultConnectTimeout)}
+	if p.File == "" {
+		return options, nil
+	}
+	file, err := config.Load(p.File)
+	if err != nil {
+		return nil, exit.Wrap(exit.Usage, err)
+	}
+	return append(options, file.Options()...), nil
+}
+
+// Register adds all the flags to a command.
+func (p *Flags) Register(flags *pflag.FlagSet) {
+	value := func(name, usage string, parse optionParser) { flags.Func(name, usage, p.add(parse)) }
+	toggle := func(name, usage string, option func(on bool) rebound.Option) {
+		flags.BoolFunc(name, usage, p.add(parsedBy(strconv.ParseBool, option)))
+	}
+
+	flags.Func("config", "take settings from this YAML `file`; flags win over it", cli.SetPath(&p.File))
+	value("retry", "retry up to `n` times after the first attempt (default 4)", retryOption)
+	value("retry-max-time", "start no retry later than this `time`", parsedBy(cli.ParseSeconds, rebound.WithMaxElapsed))
+	value("retry-delay", "wait this same `time` before each retry", parsedBy(cli.ParseSeconds, delayOption))
+	value("backoff", "waits that double, with jitter: `first[,longest]` (default 0.2,10)", backoffOption)
+	value("retry-status", "the `statuses` to retry, as in '429,5xx', or none (default 408,429,500,502-504)", statusOption)
+	value("max-retry-after", "give up if the server asks to wait longer than this `time` (default 60)",
+		parsedBy(cli.ParseSeconds, rebound.WithMaxRetryAfter))
+
+	toggle("idempotency-key", "give a POST or PATCH a random Idempotency-Key, and repeat it", rebound.WithIdempotencyKeys)
+	value("allow-method", "repeat these `methods` too, though the server may apply one twice", methodsOption)
+	toggle("allow-unsent", "repeat any request that provably reached no server", func(on bool) rebound.Option {
+		if on {
+			return rebound.AllowWhen(rebound.NeverSent)
+		}
+		return rebound.AllowWhen(nil)
+	})
+
+	value("connect-timeout", "the most `time` for each attempt to connect (default 30)", parsedBy(cli.ParseSeconds, rebound.WithConnectTimeout))
+	value("attempt-timeout", "the most `time` for each attempt to get its headers", parsedBy(cli.ParseSeconds, rebound.WithAttemptTimeout))
+	value("read-timeout", "the most `time` that a download may be silent", parsedBy(cli.ParseSeconds, rebound.WithReadTimeout))
+	toggle("no-resume", "do not resume a broken download", func(off bool) rebound.Option { return rebound.WithResume(!off) })
+	value("buffer-response", "hold back a response up to this `size`, and retry if it is cut", parsedBy(cli.ParseSize, rebound.WithBufferedResponse))
+	value("body-buffer", "record a piped upload up to this `size`, to send it again (default 1GiB)",
+		parsedBy(cli.ParseSize, func(total int64) rebound.Option { return rebound.WithBodyBuffer(min(total, 1<<20), total) }))
+
+	flags.Bool("retry-connrefused", false, "accepted as in curl, but always on")
+}
+
+// RegisterForEnqueue adds only the flags that decide whether a request may be stored.
+func (p *Flags) RegisterForEnqueue(flags *pflag.FlagSet) {
+	flags.BoolFunc("idempotency-key", "give a POST or PATCH a random Idempotency-Key",
+		p.add(parsedBy(strconv.ParseBool, rebound.WithIdempotencyKeys)))
+	flags.Func("allow-method", "accept these `methods` with no key, though the server may apply one twice", p.add(methodsOption))
+	flags.Func("config", "take keys and allowed methods from this YAML `file`", cli.SetPath(&p.File))
+}
+
+type optionParser func(text string) (rebound.Option, error)
+
+func (p *Flags) add(parse optionParser) func(string) error {
+	return func(text string) error {
+		option, err := parse(strings.TrimSpace(text))
+		if err != nil {
+			return err
+		}
+		p.Overrides = append(p.Overrides, option)
+		return nil
+	}
+}
+
+func parsedBy[T any](parse func(string) (T, error), option func(T) rebound.Option) optionParser {
+	return func(text string) (rebound.Option, error) {
+		value, err := parse(text)
+		return option(value), err
+	}
+}
+
+func retryOption(text string) (rebound.Option, error) {
+	retries, err := strconv.ParseUint(text, 10, 30)
+	if err != nil {
+		return rebound.Option{}, errors.New("want a whole number from 0 to a billion")
+	}
+	return rebound.WithMaxAttempts(int(retries) + 1), nil
+}
+
+func delayOption(d time.Duration) rebound.Option {
+	if d == 0 {
+		return rebound.Option{} // as in curl, the usual back-off
+	}
+	return rebound.WithBackoff(rebound.Constant(d))
+}
+
+func backoffOption(text string) (rebound.Option, error) {
+	backoff, err := cli.ParseBackoff(text, 10*time.Second, 0.5)
+	return rebound.WithBackoff(backoff), err
+}
+
+func statusOption(text string) (rebound.Option, error) {
+	if strings.EqualFold(text, "none") {
+		return rebound.WithStatusCodes(), nil
+	}
+	codes, err := rebound.ParseStatusCodes(text)
+	if err == nil && len(codes) == 0 {
+		err = errors.New("want statuses such as 429,5xx, or the word none")
+	}
+	return rebound.WithStatusCodes(codes...), err
+}
+
+func methodsOption(text string) (rebound.Option, error) {
+	methods, ok := spelling.Methods(text)
+	if !ok {
+		return rebound.Option{}, errors.New("want each method by its name, as in POST,PATCH")
+	}
+	return rebound.AllowMethods(methods...), nil
+}
