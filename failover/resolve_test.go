@@ -2,10 +2,7 @@ package failover_test
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
-	"io"
-	"net"
 	"strings"
 	"sync"
 	"testing"
@@ -14,7 +11,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/rebound/rebound/failover"
 	"github.com/rebound/rebound/internal/guardtest"
@@ -168,37 +164,6 @@ func TestRefreshGetsAnAnswerNewerThanItself(t *testing.T) {
 		require.NoError(t, r.Refresh(t.Context()))
 		assert.Equal(t, "b", r.calls(1))
 	})
-}
-
-func record(target string, priority, weight uint16) dnsmessage.SRVResource {
-	return dnsmessage.SRVResource{Target: dnsmessage.MustNewName(target), Port: 81, Priority: priority, Weight: weight}
-}
-
-// fakeDNS answers over a pipe, with records for _orders._tcp.example.test.
-func fakeDNS(t *testing.T, records ...dnsmessage.SRVResource) *net.Resolver {
-	serve := func(conn io.ReadWriteCloser) {
-		defer conn.Close()
-		var size uint16
-		assert.NoError(t, binary.Read(conn, binary.BigEndian, &size))
-		query, _ := io.ReadAll(io.LimitReader(conn, int64(size)))
-		var m dnsmessage.Message
-		assert.NoError(t, m.Unpack(query))
-		m.Response, m.Authoritative, m.RCode = true, true, dnsmessage.RCodeNameError
-		if name := m.Questions[0].Name; name.String() == "_orders._tcp.example.test." {
-			m.RCode = dnsmessage.RCodeSuccess
-			for _, r := range records {
-				m.Answers = append(m.Answers, dnsmessage.Resource{Header: dnsmessage.ResourceHeader{Name: name, Class: dnsmessage.ClassINET}, Body: &r})
-			}
-		}
-		answer, err := m.Pack()
-		assert.NoError(t, err)
-		_, _ = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(answer))), answer...))
-	}
-	return &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
-		client, server := net.Pipe()
-		go serve(server)
-		return client, nil
-	}}
 }
 
 func TestSRVRecordsGivePrioritiesAndWeights(t *testing.T) {
