@@ -177,8 +177,8 @@ func (v value) size(most int64) int64 {
 	if v.isOff() {
 		return 0
 	}
-	n, ok := spelling.Size(v.word())
-	if !ok || n > most {
+	n, err := ParseSize(v.word())
+	if err != nil || n > most {
 		v.want("a size such as 64KiB or 1.5MB, up to " + humanize.IBytes(uint64(most)))
 		return 0
 	}

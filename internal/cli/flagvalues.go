@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/rebound/rebound"
-	"github.com/rebound/rebound/internal/spelling"
 )
 
 // SetPath is the setter of a flag that names a file. It refuses an empty path,
@@ -44,15 +43,6 @@ func ParseSeconds(text string) (time.Duration, error) {
 		return 0, errors.New("want seconds, as in 2.5, or a time with a unit, as in 500ms")
 	}
 	return d, nil
-}
-
-// ParseSize reads a number of bytes, with or without a unit.
-func ParseSize(text string) (int64, error) {
-	size, ok := spelling.Size(text)
-	if !ok {
-		return 0, errors.New("want a size, as in 4096 or 16MiB")
-	}
-	return size, nil
 }
 
 // ParseBackoff reads "first[,longest]" as waits that double.

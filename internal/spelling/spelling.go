@@ -3,23 +3,10 @@
 package spelling
 
 import (
-	"math"
 	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/dustin/go-humanize"
 )
-
-// Size reads a number of bytes, which may have a unit such as KiB or MB.
-func Size(text string) (size int64, ok bool) {
-	// ParseBytes drops commas, and would take 1,5 MB for 15 MB.
-	n, err := humanize.ParseBytes(text)
-	if err != nil || strings.Contains(text, ",") || n > math.MaxInt64 {
-		return 0, false
-	}
-	return int64(n), true
-}
 
 // HTTP would take GET|POST or ALL for the name of one method, which no request has.
 var (

@@ -68,9 +68,9 @@ func (p *Flags) Register(flags *pflag.FlagSet) {
 	value("attempt-timeout", "the most `time` for each attempt to get its headers", parsedBy(cli.ParseSeconds, rebound.WithAttemptTimeout))
 	value("read-timeout", "the most `time` that a download may be silent", parsedBy(cli.ParseSeconds, rebound.WithReadTimeout))
 	toggle("no-resume", "do not resume a broken download", func(off bool) rebound.Option { return rebound.WithResume(!off) })
-	value("buffer-response", "hold back a response up to this `size`, and retry if it is cut", parsedBy(cli.ParseSize, rebound.WithBufferedResponse))
+	value("buffer-response", "hold back a response up to this `size`, and retry if it is cut", parsedBy(config.ParseSize, rebound.WithBufferedResponse))
 	value("body-buffer", "record a piped upload up to this `size`, to send it again (default 1GiB)",
-		parsedBy(cli.ParseSize, func(total int64) rebound.Option { return rebound.WithBodyBuffer(min(total, 1<<20), total) }))
+		parsedBy(config.ParseSize, func(total int64) rebound.Option { return rebound.WithBodyBuffer(min(total, 1<<20), total) }))
 
 	flags.Bool("retry-connrefused", false, "accepted as in curl, but always on")
 }
