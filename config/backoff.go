@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -72,7 +73,23 @@ func (s *schedule) check(v value, given map[string]value) {
 	}
 }
 
-func (s *schedule) backoff() rebound.Backoff {
+func (s schedule) backoff() rebound.Backoff {
+	if s.kind == "uniform" {
+		return rebound.Uniform(s.initial, s.max).Jitter(s.jitter)
+	}
+	return s.withoutJitter().Jitter(s.jitter)
+}
+
+// bounds returns the least and the most that backoff can return.
+func (s schedule) bounds() (shortest, longest rebound.Backoff) {
+	if s.kind == "uniform" {
+		return scaled(rebound.Constant(s.initial), 1-s.jitter), scaled(rebound.Constant(s.max), 1+s.jitter)
+	}
+	return scaled(s.withoutJitter(), 1-s.jitter), scaled(s.withoutJitter(), 1+s.jitter)
+}
+
+// withoutJitter is for every kind but uniform, which is random by itself.
+func (s schedule) withoutJitter() rebound.Backoff {
 	var b rebound.Backoff
 	switch s.kind {
 	case "constant":
@@ -85,13 +102,20 @@ func (s *schedule) backoff() rebound.Backoff {
 		b = rebound.Linear(s.initial, step)
 	case "fibonacci":
 		b = rebound.Fibonacci(s.initial)
-	case "uniform":
-		b = rebound.Uniform(s.initial, s.max)
 	default:
 		b = rebound.Exponential(s.initial, s.factor)
 	}
 	if s.max > 0 {
 		b = b.Cap(s.max)
 	}
-	return b.Jitter(s.jitter)
+	return b
+}
+
+func scaled(b rebound.Backoff, factor float64) rebound.Backoff {
+	return func(retry int) time.Duration {
+		if wait := math.Round(float64(b(retry)) * factor); wait < math.MaxInt64 {
+			return time.Duration(wait)
+		}
+		return math.MaxInt64
+	}
 }

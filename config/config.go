@@ -15,6 +15,7 @@ import (
 // options from the same File share them; load it again for separate ones.
 type File struct {
 	defaults []rebound.Option
+	schedule schedule // of the defaults
 	routes   []Route
 }
 
@@ -40,7 +41,7 @@ func Parse(name string, data []byte) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := new(File)
+	f := &File{schedule: schedules["exponential"]}
 	if root.isNull() {
 		return f, nil
 	}
@@ -52,7 +53,7 @@ func Parse(name string, data []byte) (*File, error) {
 	if v, ok := given["defaults"]; ok && !v.isNull() {
 		defaults.check(v.block(defaults.keys()))
 	}
-	f.defaults = defaults.options
+	f.defaults, f.schedule = defaults.options, defaults.schedule
 	if v, ok := given["routes"]; ok && !v.isNull() {
 		f.routes = readRoutes(v, defaults)
 	}
@@ -89,4 +90,14 @@ func (f *File) RouteOptions(r *Route) []rebound.Option {
 		opts = append(opts, rebound.WithRoute(rebound.Route{Name: r.Match.Name}, r.served...))
 	}
 	return opts
+}
+
+// BackoffRange returns the shortest and the longest wait that the back-off of r
+// can give before each retry. Neither is random, and neither ever shrinks from one
+// retry to the next. A nil r stands for the defaults.
+func (f *File) BackoffRange(r *Route) (shortest, longest rebound.Backoff) {
+	if r == nil {
+		return f.schedule.bounds()
+	}
+	return r.schedule.bounds()
 }

@@ -22,10 +22,11 @@ const (
 	maxRoutes   = 1000
 	maxProblems = 20
 
-	// These three apply to a document with its aliases written out.
-	maxNodes = 200_000
-	maxText  = 16 << 20
-	maxDepth = 32
+	// These apply to a document with its aliases written out.
+	maxNodes    = 200_000
+	maxText     = 16 << 20
+	maxListText = 256 << 10 // of statuses and methods, which cost far more to read than other text
+	maxDepth    = 32
 )
 
 // A document is a file being read, and what has been found wrong with it.
@@ -34,6 +35,7 @@ type document struct {
 	problems  []problem
 	faults    int // unlike problems, this counts the fault in an anchor at each use
 	endpoints int // of all routes so far
+	listText  int // likewise
 }
 
 type problem struct {

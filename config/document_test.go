@@ -250,3 +250,12 @@ func TestAnAliasCannotMultiplyEndpointsWithoutLimit(t *testing.T) {
 	_, err := config.Parse("f", []byte("x-e: &e '"+list.String()+"'\nroutes:\n"+routes.String()))
 	assert.ErrorContains(t, err, "the routes together have at most 20000 endpoints")
 }
+
+func TestAnAliasCannotMultiplyStatusesWithoutLimit(t *testing.T) {
+	var routes strings.Builder
+	for i := range 100 {
+		fmt.Fprintf(&routes, "- {match: {path_prefix: /%d}, status_codes: *s}\n", i)
+	}
+	_, err := config.Parse("f", []byte("x-s: &s '"+strings.Repeat("5xx,", 1000)+"'\nroutes:\n"+routes.String()))
+	assert.ErrorContains(t, err, "the lists of statuses and methods pass the limit of 256 KiB")
+}

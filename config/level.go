@@ -87,7 +87,7 @@ func (l *level) check(given map[string]value) {
 		return
 	}
 	retried := func(code int) bool { return slices.Contains(l.statuses, code) }
-	for _, item := range allowed.list() {
+	for _, item := range allowed.listBy(splitAtCommas) {
 		if codes, err := rebound.ParseStatusCodes(item.word()); err == nil && !slices.ContainsFunc(codes, retried) {
 			item.failf("%s is not retried, so allowing it has no effect; add it to status_codes beside this key", item.word())
 		}
@@ -95,7 +95,7 @@ func (l *level) check(given map[string]value) {
 }
 
 func (l *level) readStatuses(v value) {
-	l.statuses = slices.Compact(slices.Sorted(slices.Values(v.statuses())))
+	l.statuses = parseStatuses(v.list(), func(item value, err error) { item.failf("%v", err) })
 	l.add(rebound.WithStatusCodes(l.statuses...))
 }
 
@@ -121,17 +121,10 @@ func (l *level) readBodyBuffer(v value) {
 
 // safeFailures reads a list of statuses and "never_sent" as a rule for AllowWhen.
 func (v value) safeFailures() func(rebound.Attempt) bool {
-	var neverSent bool
-	var statuses []int
-	for _, item := range v.list() {
-		if fold(item.word()) == "neversent" {
-			neverSent = true
-		} else if codes, err := rebound.ParseStatusCodes(item.word()); err == nil {
-			statuses = slices.Compact(slices.Sorted(slices.Values(append(statuses, codes...))))
-		} else {
-			item.want("never_sent or a status code")
-		}
-	}
+	items := v.list()
+	others := slices.DeleteFunc(slices.Clone(items), func(item value) bool { return fold(item.word()) == "neversent" })
+	neverSent := len(others) < len(items)
+	statuses := parseStatuses(others, func(item value, _ error) { item.want("never_sent or a status code") })
 	if !neverSent && len(statuses) == 0 {
 		return nil
 	}

@@ -28,6 +28,7 @@ type Route struct {
 	StripPrefix bool
 	H2C         bool
 
+	schedule   schedule
 	served     []rebound.Option // the route's own settings, with a pool that answers to its name
 	forClients []rebound.Option // a WithRoute for each way in which a client may address it
 }
@@ -106,7 +107,7 @@ func (r *Route) read(v value, l *level) {
 	if !v.cleanly(func() { given = v.block(r.keys(l, &s)) }) {
 		return
 	}
-	r.HasEndpoints = s.exists()
+	r.HasEndpoints, r.schedule = s.exists(), l.schedule
 	if r.StripPrefix && (r.Match.PathPrefix == "" || !r.HasEndpoints) {
 		given["strip_prefix"].failf("it needs match.path_prefix and endpoints; add them, or remove it")
 	}

@@ -201,8 +201,18 @@ func (v value) items() []value {
 // list returns the items of a list of scalars, which may also be written as one
 // text with commas.
 func (v value) list() []value {
-	return v.listBy(func(text string) []string { return strings.Split(text, ",") })
+	v.doc.listText += len(v.node.Value)
+	for _, item := range v.node.Content {
+		v.doc.listText += len(resolve(item).Value)
+	}
+	if v.doc.listText > maxListText {
+		v.failf("with aliases written out, the lists of statuses and methods pass the limit of 256 KiB; put shared ones under defaults")
+		return nil
+	}
+	return v.listBy(splitAtCommas)
 }
+
+func splitAtCommas(text string) []string { return strings.Split(text, ",") }
 
 func (v value) listBy(split func(string) []string) []value {
 	if v.isOff() {
@@ -239,20 +249,23 @@ func (v value) methods() []string {
 	return methods
 }
 
-func (v value) statuses() []int {
-	var all []int
-	for _, item := range v.list() {
-		codes, err := rebound.ParseStatusCodes(item.node.Value)
-		if err != nil {
-			item.failf("%v", err)
-		}
-		all = append(all, codes...)
-		if len(all) > maxNodes {
-			item.failf("the list is too long; name each status once")
-			return nil
+// parseStatuses returns the codes that items name, in order and each once. It
+// calls reject for every item that names none.
+func parseStatuses(items []value, reject func(value, error)) []int {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = item.node.Value
+	}
+	codes, err := rebound.ParseStatusCodes(strings.Join(texts, ","))
+	if err == nil {
+		return codes
+	}
+	for _, item := range items {
+		if _, err := rebound.ParseStatusCodes(item.node.Value); err != nil {
+			reject(item, err)
 		}
 	}
-	return all
+	return nil
 }
 
 // set returns the reader of a key that is stored in *field.

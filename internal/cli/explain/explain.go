@@ -82,17 +82,21 @@ type explainer struct {
 }
 
 func (e *explainer) everyRoute() error {
+	const mostMethods = 9 // as many as HTTP itself has
 	typical := []*http.Request{{Method: http.MethodGet}, {Method: http.MethodPost}}
-	err := e.section("Requests on no route", e.file.RouteOptions(nil), typical...)
+	err := e.section("Requests on no route", nil, typical...)
 	for _, r := range e.routes {
-		requests := typical
+		title, requests := "Route "+describeRoute(&r), typical
 		if len(r.Match.Methods) > 0 {
 			requests = nil
-			for _, method := range r.Match.Methods {
+			for _, method := range r.Match.Methods[:min(len(r.Match.Methods), mostMethods)] {
 				requests = append(requests, &http.Request{Method: method})
 			}
 		}
-		err = errors.Join(err, e.section("Route "+describeRoute(&r), e.file.RouteOptions(&r), requests...))
+		if len(r.Match.Methods) > mostMethods {
+			title += fmt.Sprintf(", for the first %d of its methods", mostMethods)
+		}
+		err = errors.Join(err, e.section(title, &r, requests...))
 	}
 	return err
 }
@@ -128,7 +132,7 @@ func (e *explainer) toGateway(req *http.Request) error {
 	case !r.HasEndpoints:
 		fmt.Fprintf(&e.out, "%s gets 404 from rebound proxy: it %s. For a client's request, give a whole URL.\n", subject, takes(r))
 	default:
-		return e.section(subject+" "+takes(r), e.file.RouteOptions(r), req)
+		return e.section(subject+" "+takes(r), r, req)
 	}
 	return nil
 }
@@ -141,7 +145,7 @@ func (e *explainer) toURL(req *http.Request) error {
 		return err
 	}
 	direct := e.find(func(r config.Route) bool { return r.Match.Name == plan.Route })
-	story, options := takes(direct), e.file.RouteOptions(direct)
+	story := takes(direct)
 	passesBy := direct != nil && direct.HasEndpoints &&
 		(settingOf(plan, "failover") == "off" || isOtherHost(req.URL, direct.Match.Host))
 	if passesBy {
@@ -152,11 +156,11 @@ func (e *explainer) toURL(req *http.Request) error {
 	subject := req.Method + " " + redact.URL(req.URL)
 	proxied, _ := e.gatewayRoute(req)
 	if proxied == nil || !proxied.HasEndpoints || proxied == direct && !passesBy {
-		return e.section(subject+" "+story, options, req)
+		return e.section(subject+" "+story, direct, req)
 	}
 	return errors.Join(
-		e.section("Through rebound proxy, "+subject+" "+takes(proxied), e.file.RouteOptions(proxied), req.WithContext(context.Background())),
-		e.section("From a client or rebound fetch, the same request "+story, options, req))
+		e.section("Through rebound proxy, "+subject+" "+takes(proxied), proxied, req.WithContext(context.Background())),
+		e.section("From a client or rebound fetch, the same request "+story, direct, req))
 }
 
 // isOtherHost reports whether a pool that answers to host leaves u alone. A route
@@ -202,10 +206,10 @@ func describeRoute(r *config.Route) string {
 	return redact.Printable(text + ")")
 }
 
-// section explains requests, which differ only in their method.
-func (e *explainer) section(title string, options []rebound.Option, requests ...*http.Request) error {
+// section explains requests on route r, or on none. They differ only in their method.
+func (e *explainer) section(title string, r *config.Route, requests ...*http.Request) error {
 	var plans []rebound.Plan
-	transport := rebound.NewTransport(nil, options...)
+	transport := rebound.NewTransport(nil, e.file.RouteOptions(r)...)
 	for _, req := range requests {
 		req.URL = cmp.Or(req.URL, &url.URL{})
 		plan, err := transport.Explain(req)
@@ -216,7 +220,9 @@ func (e *explainer) section(title string, options []rebound.Option, requests ...
 	}
 
 	fmt.Fprintf(&e.out, "\n%s\n\n", title)
-	writeSettings(&e.out, plans[0])
+	var w waits
+	w.shortest, w.longest = e.file.BackoffRange(r)
+	writeSettings(&e.out, plans[0], w)
 	fmt.Fprintln(&e.out)
 	attempts := 1
 	for i, plan := range plans {
@@ -226,7 +232,7 @@ func (e *explainer) section(title string, options []rebound.Option, requests ...
 		}
 	}
 	fmt.Fprintln(&e.out)
-	newTimeline(plans[0], attempts, e.deadline).write(&e.out)
+	newTimeline(plans[0], w, attempts, e.deadline).write(&e.out)
 	return nil
 }
 
@@ -246,7 +252,7 @@ func settingOf(plan rebound.Plan, name string) string {
 	return plan.Settings[slices.IndexFunc(plan.Settings, func(s rebound.Setting) bool { return s.Name == name })].Value
 }
 
-func writeSettings(w io.Writer, plan rebound.Plan) {
+func writeSettings(w io.Writer, plan rebound.Plan, backoff waits) {
 	levels := map[string]string{"default": "built in", "transport": "defaults", "route": "route", "override": "its host"}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "  SETTING\tFROM\tVALUE")
@@ -255,7 +261,7 @@ func writeSettings(w io.Writer, plan rebound.Plan) {
 		case "strategy", "trace": // no file can set them
 			continue
 		case "backoff":
-			s.Value = describeBackoff(plan.Backoff)
+			s.Value = backoff.String()
 		}
 		fmt.Fprintf(table, "  %s\t%s\t%s\n", s.Name, levels[s.Level], redact.Printable(s.Value))
 	}

@@ -119,10 +119,11 @@ routes:
 
 func TestExplainTimelines(t *testing.T) {
 	for defaults, want := range map[string]string{
-		"":                    `5 800ms to 2.4s 4.5s \+ attempts no limit Worst case: no limit.* up to 4.5s`,
-		"max_elapsed: 1m":     `Warning: one attempt that hangs`,
-		"read_timeout: 1s":    `Warning: read_timeout covers only the body`,
-		"max_attempts: 10000": ` 10 5s to 15s .* \.\.\. 10000 `,
+		"": `5 800ms to 2.4s 4.5s \+ attempts no limit Worst case: no limit.* up to 4.5s`,
+		"backoff: {initial: 1234ms, jitter: 0.1}": ` 2 1.1106s to 1.3574s `,
+		"max_elapsed: 1m":                         `Warning: one attempt that hangs`,
+		"read_timeout: 1s":                        `Warning: read_timeout covers only the body`,
+		"max_attempts: 10000":                     ` 10 5s to 15s .* \.\.\. 10000 `,
 		"max_attempts: 99, attempt_timeout: 1s, backoff: {max: none}": `Worst case: over 100 years`,
 	} {
 		assert.Regexp(t, want, explainText(t, "defaults: {"+defaults+"}"), defaults)
@@ -141,4 +142,10 @@ func TestExplainFailsOnABadFileOrCommandLine(t *testing.T) {
 		assert.Equal(t, exit.Usage, got.Code, args)
 		assert.NotContains(t, got.Stderr, "-X", "explain has no such flag")
 	}
+}
+
+func TestExplainJudgesOnlyTheFirstOfManyMethods(t *testing.T) {
+	got := explainText(t, "routes: [{match: {methods: 'A,B,C,D,E,F,G,H,I,J'}}]")
+	assert.Regexp(t, `for the first 9 of its methods .* I is not repeated`, got)
+	assert.NotContains(t, got, "J is not repeated")
 }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"math"
-	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -15,32 +13,27 @@ import (
 // ages stands for any time too long to be worth adding up.
 const ages = 100 * 365 * 24 * time.Hour
 
-// A waitRange holds the shortest and the longest wait before one retry.
-type waitRange struct{ low, high time.Duration }
+// waits are the two ends of a back-off's range.
+type waits struct{ shortest, longest rebound.Backoff }
 
-// measureWait asks b so many times, since a Backoff is only a function and may be
-// random. A range is rounded outward to three digits, which hides the sampling.
-func measureWait(b rebound.Backoff, retry, samples int) waitRange {
-	const enoughIfEqual = 32
-	w := waitRange{low: ages}
-	for i := 0; i < samples && (i < enoughIfEqual || w.low != w.high); i++ {
-		wait := min(b(retry), ages)
-		w = waitRange{min(w.low, wait), max(w.high, wait)}
+// before describes the wait before a retry. There is none before retry 0.
+func (w waits) before(retry int) string {
+	if retry == 0 {
+		return spell(0)
 	}
-	if w.low == w.high {
-		return w
+	low, high := spell(w.shortest(retry)), spell(w.longest(retry))
+	if low == high {
+		return high
 	}
-	unit := time.Duration(max(math.Pow10(int(math.Log10(float64(w.high-1)))-2), 1))
-	return waitRange{w.low.Truncate(unit), (w.high + unit - 1).Truncate(unit)}
+	return low + " to " + high
 }
 
-const mostSamples = 20_000
-
-func (w waitRange) String() string {
-	if w.low == w.high {
-		return spell(w.high)
+func (w waits) String() string {
+	first, second, third := w.before(1), w.before(2), w.before(3)
+	if first == second && second == third {
+		return first + " each time"
 	}
-	return spell(w.low) + " to " + spell(w.high)
+	return first + ", " + second + ", " + third + ", ..."
 }
 
 func spell(d time.Duration) string {
@@ -50,42 +43,34 @@ func spell(d time.Duration) string {
 	return d.String()
 }
 
-func describeBackoff(b rebound.Backoff) string {
-	var waits []string
-	for retry := 1; retry <= 3; retry++ {
-		waits = append(waits, measureWait(b, retry, mostSamples).String())
-	}
-	if waits[0] == waits[1] && waits[1] == waits[2] {
-		return waits[0] + " each time"
-	}
-	return strings.Join(waits, ", ") + ", ..."
-}
-
 // A timeline is the slowest course of a call: each attempt runs into its timeout,
 // and each wait is the longest of its range.
 type timeline struct {
 	plan     rebound.Plan
 	deadline time.Duration
-	waits    []waitRange     // before each attempt
+	waits    waits
 	starts   []time.Duration // of each attempt
 }
 
-func newTimeline(plan rebound.Plan, attempts int, deadline time.Duration) timeline {
+func newTimeline(plan rebound.Plan, w waits, attempts int, deadline time.Duration) *timeline {
 	plan.AttemptTimeout = min(plan.AttemptTimeout, ages)
-	t := timeline{plan: plan, deadline: deadline, waits: []waitRange{{}}, starts: []time.Duration{0}}
+	t := &timeline{plan: plan, deadline: deadline, waits: w, starts: make([]time.Duration, attempts)}
+	// Most back-offs soon reach a cap, and need not be asked for the rest of 10,000 waits.
+	wait, last := time.Duration(0), min(w.longest(attempts), ages)
 	for retry := 1; retry < attempts; retry++ {
-		wait := measureWait(plan.Backoff, retry, max(mostSamples/(1+retry/20), 200))
-		t.waits = append(t.waits, wait)
-		t.starts = append(t.starts, min(t.end(retry-1)+wait.high, ages))
+		if wait < last {
+			wait = min(w.longest(retry), ages)
+		}
+		t.starts[retry] = min(t.end(retry-1)+wait, ages)
 	}
 	return t
 }
 
-func (t timeline) end(attempt int) time.Duration {
+func (t *timeline) end(attempt int) time.Duration {
 	return min(t.starts[attempt]+t.plan.AttemptTimeout, ages)
 }
 
-func (t timeline) write(w io.Writer) {
+func (t *timeline) write(w io.Writer) {
 	const mostShown = 10
 	last, bounded := len(t.starts)-1, t.plan.AttemptTimeout > 0
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
@@ -102,7 +87,7 @@ func (t timeline) write(w io.Writer) {
 			if !bounded && i > 0 {
 				starts += " + attempts"
 			}
-			fmt.Fprintf(table, "  %d\t%v\t%s\t%s\n", i+1, t.waits[i], starts, ends)
+			fmt.Fprintf(table, "  %d\t%v\t%s\t%s\n", i+1, t.waits.before(i), starts, ends)
 		}
 	}
 	_ = table.Flush()
@@ -113,7 +98,7 @@ func (t timeline) write(w io.Writer) {
 	}
 }
 
-func (t timeline) worstCase() string {
+func (t *timeline) worstCase() string {
 	last := len(t.starts) - 1
 	if t.plan.AttemptTimeout == 0 {
 		if t.deadline > 0 {
@@ -132,7 +117,7 @@ func (t timeline) worstCase() string {
 }
 
 // notes returns what the table leaves out, and then the traps.
-func (t timeline) notes() []string {
+func (t *timeline) notes() []string {
 	var notes []string
 	notef := func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) }
 	p, last := t.plan, len(t.starts)-1
