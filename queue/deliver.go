@@ -3,13 +3,12 @@ package queue
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/rebound/rebound"
@@ -17,10 +16,8 @@ import (
 )
 
 const (
-	maxRetryAfter  = 7 * 24 * time.Hour
-	maxRefusalWait = time.Minute // unless the guard asks for more
-	maxRedirects   = 10
-	maxErrorText   = 1 << 10
+	maxRedirects = 10
+	maxErrorText = 1 << 10
 
 	// The rest of a response is read to keep its connection, if that is cheap.
 	maxDrain      = 64 << 10
@@ -60,12 +57,12 @@ func (q *Queue) deliver(ctx context.Context, e Entry) Progress {
 
 	attempt, cancel := context.WithTimeout(ctx, q.cfg.Timeout)
 	defer cancel()
-	resp, record, err := q.send(rebound.Override(attempt, oneDelivery...), r)
+	resp, end, err := q.send(rebound.Override(attempt, oneDelivery...), r)
 	if err != nil && ctx.Err() != nil {
 		return e.Progress
 	}
 	before := e.Deliveries
-	e.Progress = q.judge(before, time.Since(e.Added), record)
+	e.Progress = q.judge(e.Progress, time.Since(e.Added), end)
 	if e.State == Pending && e.Deliveries > before && e.Deliveries >= q.cfg.MaxDeliveries {
 		e.State, e.Due = Dead, time.Time{}
 	}
@@ -78,60 +75,28 @@ func (q *Queue) deliver(ctx context.Context, e Entry) Progress {
 	return e.Progress
 }
 
-// send makes one call, and also returns how it ended. The record has only its
-// Final attempt and Reason for certain.
-func (q *Queue) send(ctx context.Context, r *request) (*http.Response, rebound.Record, error) {
-	var record rebound.Record
-	listener := rebound.Listener{OnGiveUp: func(_ context.Context, r rebound.Record) { record = r }}
-	resp, err := q.client.Do(r.build(rebound.Override(ctx, rebound.WithListener(listener))))
+// send makes one call, and also returns how it ended.
+func (q *Queue) send(ctx context.Context, r *request) (*http.Response, ending, error) {
+	var end ending
+	var asked atomic.Int64 // hedges end side by side
+	resp, err := q.client.Do(r.build(rebound.Override(ctx, rebound.WithListener(rebound.Listener{
+		OnAttempt: func(_ context.Context, a rebound.Attempt) {
+			if a.Outcome == rebound.OutcomeAnswered {
+				asked.Store(int64(a.RetryAfter))
+			}
+		},
+		OnGiveUp: func(_ context.Context, r rebound.Record) { end = ending{r.Final, r.Reason} },
+	}))))
 	if wrapper, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapper.Err // the client's own text quotes the query string
 	}
 	switch {
-	case err != nil && record.Final.Err == nil: // an invalid option fails a call that has no attempt
-		record = rebound.Record{Final: rebound.Attempt{Err: err}, Reason: rebound.ReasonInvalid}
-	case err == nil && record.Final.StatusCode != resp.StatusCode: // any record is of an earlier redirect
-		record = rebound.Record{Final: rebound.Attempt{StatusCode: resp.StatusCode}, Reason: rebound.ReasonAnswered}
+	case err != nil && end.Err == nil: // an invalid option fails a call that has no attempt
+		end = ending{rebound.Attempt{Err: err}, rebound.ReasonInvalid}
+	case err == nil && end.StatusCode != resp.StatusCode: // the transport gave up on an earlier redirect at most
+		end = ending{rebound.Attempt{StatusCode: resp.StatusCode, RetryAfter: time.Duration(asked.Load())}, rebound.ReasonAnswered}
 	}
-	return resp, record, err
-}
-
-// judge turns the transport's verdict on a call into the progress of a request
-// of some age, that had been delivered so many times before. It knows no limit on
-// those.
-func (q *Queue) judge(before int, age time.Duration, record rebound.Record) Progress {
-	final := record.Final
-	p := Progress{State: Dead, Deliveries: before + 1, Status: final.StatusCode, Error: errorText(final.Err)}
-	wait := q.cfg.Backoff(p.Deliveries)
-	switch {
-	case record.Reason == rebound.ReasonAnswered:
-		if final.StatusCode/100 == 2 {
-			p.State = Delivered
-		}
-		return p
-	case final.Outcome == rebound.OutcomeRefused && refusalPasses(final):
-		// With no count to grow by, the wait grows with age. Otherwise the backlog
-		// of a host behind an open breaker would be rewritten every second.
-		spread := rand.N(min(max(age/10, 1), maxRefusalWait))
-		p.Deliveries, wait = before, min(max(wait, spread), maxRefusalWait)
-	case record.Reason == rebound.ReasonStrategy,
-		record.Reason == rebound.ReasonPermanent && final.Outcome == rebound.OutcomePermanent:
-		// An attempt that was aborted is not among these, though it ends a call: the
-		// request was valid when it was stored, and a hook that fails may recover.
-		return p
-	case final.RetryAfter > maxRetryAfter:
-		p.Error = fmt.Sprintf("the server asked for a wait of more than %d days", maxRetryAfter/(24*time.Hour))
-		return p
-	}
-	p.State, p.Due = Pending, time.Now().Add(max(wait, final.RetryAfter))
-	return p
-}
-
-// refusalPasses reports whether a guard named a time to come back, or only lacked
-// a free slot. Any other refusal may last for ever, and so has to be counted.
-func refusalPasses(a rebound.Attempt) bool {
-	refusal, ok := errors.AsType[*rebound.RefusedError](a.Err)
-	return a.RetryAfter > 0 || ok && refusal.Stage == rebound.StageBulkhead
+	return resp, end, err
 }
 
 // soundLocations removes a Location that is no URL from each response. The client

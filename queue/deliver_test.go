@@ -43,24 +43,26 @@ func TestTheTransportsRulesDecideWhatBecomesOfARequest(t *testing.T) {
 		says             string
 	}{
 		"2xx":                        {script: script{{Status: 202}}, state: queue.Delivered, status: 202, requests: 1},
-		"404":                        {script: script{{Status: 404}}, state: queue.Dead, status: 404, requests: 1},
+		"404 during a deployment":    {script: script{{Status: 404}, {Status: 401}, {}}, state: queue.Delivered, status: 200, requests: 3, seconds: 30},
+		"410":                        {script: script{{Status: 410}}, state: queue.Dead, status: 410, requests: 1},
+		"5xx that is not retried":    {script: script{{Status: 501}, {Status: 521}, {}}, state: queue.Delivered, status: 200, requests: 3, seconds: 30},
+		"Retry-After on a 403":       {script: script{{Status: 403, Header: http.Header{"Retry-After": {"90"}}}, {}}, state: queue.Delivered, status: 200, requests: 2, seconds: 90},
 		"503 to the end":             {script: script{{Status: 503}}, state: queue.Dead, status: 503, requests: 3, seconds: 30},
 		"a reset":                    {script: script{{Reset: true}, {}}, state: queue.Delivered, status: 200, requests: 2, seconds: 10},
 		"silence":                    {script: script{{Delay: time.Hour}}, state: queue.Dead, requests: 3, seconds: 210, says: "deadline exceeded"},
 		"an answer that stalls":      {script: script{{Body: "long", CutAfter: 1, Stall: true}}, state: queue.Delivered, status: 200, requests: 1},
 		"Retry-After over a minute":  {script: script{retryAfter("90"), {}}, state: queue.Delivered, status: 200, requests: 2, seconds: 90},
 		"Retry-After under the wait": {script: script{retryAfter("1"), {}}, state: queue.Delivered, status: 200, requests: 2, seconds: 10},
-		"Retry-After of years":       {script: script{retryAfter("99999999")}, state: queue.Dead, status: 429, requests: 1, says: "more than 7 days"},
-		"statuses of its own":        {script: script{{Status: 404}, {Status: 503}}, option: rebound.WithStatusCodes(404), state: queue.Dead, status: 503, requests: 2, seconds: 10},
+		"statuses of its own":        {script: script{{Status: 410}, {Status: 503}, {}}, option: rebound.WithStatusCodes(410), state: queue.Delivered, status: 200, requests: 3, seconds: 30},
 		"a strategy that stops":      {script: script{{Status: 503}}, option: always(rebound.Stop()), state: queue.Dead, status: 503, requests: 1},
 		"a strategy that retries":    {script: script{{}}, option: always(rebound.Retry()), state: queue.Dead, status: 200, requests: 3, seconds: 30},
 		"a fallback":                 {script: script{{Status: 503}}, option: pretendSuccess, state: queue.Dead, status: 503, requests: 3, seconds: 30},
 		"a budget of one":            {script: script{{Status: 504}, {Status: 504}, {}}, option: rebound.WithBudget(rebound.NewBudget(rebound.BudgetConfig{Burst: 1, PerSecond: 1e-9})), state: queue.Delivered, status: 200, requests: 3, seconds: 30},
 		"307 on the same origin":     {script: script{redirect(307, "/new"), {}}, state: queue.Delivered, status: 200, requests: 2},
-		"307 to another host":        {script: script{redirect(307, "http://other.test/"), {}}, state: queue.Dead, status: 307, requests: 1},
-		"302, which drops the body":  {script: script{redirect(302, "/login"), {}}, state: queue.Dead, status: 302, requests: 1},
-		"a Location that is no URL":  {script: script{redirect(307, "%zz?key=SECRET"), {}}, state: queue.Dead, status: 307, requests: 1},
-		"a loop of redirects":        {script: script{redirect(308, "/")}, state: queue.Dead, status: 308, requests: 11},
+		"307 to another host":        {script: script{redirect(307, "http://other.test/")}, state: queue.Dead, status: 307, requests: 3, seconds: 30},
+		"302, which drops the body":  {script: script{redirect(302, "/login")}, state: queue.Dead, status: 302, requests: 3, seconds: 30},
+		"a Location that is no URL":  {script: script{redirect(307, "%zz?key=SECRET")}, state: queue.Dead, status: 307, requests: 3, seconds: 30},
+		"a loop of redirects":        {script: script{redirect(308, "/")}, state: queue.Dead, status: 308, requests: 33, seconds: 30},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -108,26 +110,64 @@ func TestTheDefaultScheduleRunsFromASecondToHoursAndLastsDays(t *testing.T) {
 	})
 }
 
-func TestARetryAfterOfHoursIsKept(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, reboundtest.NewMemoryServer(step{Status: 429, Header: http.Header{"Retry-After": {"36000"}}}), queue.Config{})
-		r.put()
-		want := time.Now().Add(10 * time.Hour)
-		r.workBriefly()
-		assert.WithinDuration(t, want, r.items()[0].Due, 0)
-	})
+func TestARetryAfterIsKeptUpToAWeek(t *testing.T) {
+	for seconds, wait := range map[string]time.Duration{"36000": 10 * time.Hour, "99999999": 7 * 24 * time.Hour} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, reboundtest.NewMemoryServer(step{Status: 503, Header: http.Header{"Retry-After": {seconds}}}), queue.Config{})
+			r.put()
+			want := time.Now().Add(wait)
+			r.workBriefly()
+			assert.WithinDuration(t, want, r.items()[0].Due, 0)
+		})
+	}
 }
 
-func TestABadCertificateMakesADeadLetterAtOnce(t *testing.T) {
-	r := newRig(t, reboundtest.NewHTTP2Server(), atOnce)
-	r.server.Transport().TLSClientConfig.RootCAs = x509.NewCertPool()
-	r.put()
-	r.drain()
+func TestARejectionIsFinalOnlyAfterItsGrace(t *testing.T) {
+	outage := slices.Repeat([]step{{Status: 503}}, 12)
+	for name, c := range map[string]struct {
+		script     []step
+		state      queue.State
+		deliveries int
+	}{
+		"a 404 for good":                  {[]step{{Status: 404}}, queue.Dead, 8},
+		"a 302 for good":                  {[]step{{Status: 302}}, queue.Dead, 8},
+		"a 501 for good":                  {[]step{{Status: 501}}, queue.Dead, 33},
+		"one 404 at the end of an outage": {slices.Concat(outage, []step{{Status: 404}, {}}), queue.Delivered, 14},
+		"a 404 for good after an outage":  {slices.Concat(outage, []step{{Status: 404}}), queue.Dead, 14},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, reboundtest.NewMemoryServer(c.script...), queue.Config{Backoff: rebound.Constant(0)})
+				r.put()
+				r.drain()
+				assert.Equal(t, c.state, r.last().State)
+				assert.Equal(t, c.deliveries, r.last().Deliveries)
+			})
+		})
+	}
+}
 
-	require.Len(t, r.results, 1)
-	assert.Equal(t, queue.Dead, r.last().State)
-	assert.Contains(t, r.last().Error, "certificate")
-	assert.NotContains(t, r.last().Error+r.last().Err.Error(), "SECRET")
+func TestAnErrorThatEndsACallDoesNotEndARequest(t *testing.T) {
+	for says, spoil := range map[string]func(*http.Transport){
+		"certificate": func(pool *http.Transport) { pool.TLSClientConfig.RootCAs = x509.NewCertPool() },
+		"no such host": func(pool *http.Transport) {
+			pool.DialContext = func(context.Context, string, string) (net.Conn, error) {
+				return nil, &net.DNSError{Err: "no such host", IsNotFound: true}
+			}
+		},
+	} {
+		r := newRig(t, reboundtest.NewHTTP2Server(), queue.Config{Backoff: rebound.Constant(0), MaxDeliveries: 10})
+		spoil(r.server.Transport())
+		_, id, err := r.Do(r.request(t.Context(), http.MethodPut))
+		require.NoError(t, err)
+		assert.NotEmpty(t, id)
+		r.drain()
+
+		require.Len(t, r.results, 10)
+		assert.Equal(t, queue.Dead, r.last().State)
+		assert.Contains(t, r.last().Error, says)
+		assert.NotContains(t, r.last().Error+r.last().Err.Error(), "SECRET")
+	}
 }
 
 // refuseUntil is a guard that lets nothing through before a time.
@@ -196,7 +236,7 @@ func TestAHookThatFailsForAWhileLosesNothing(t *testing.T) {
 				req.Header.Set("Authorization", "Bearer TOKEN")
 				return nil
 			})
-			r := newRig(t, reboundtest.NewMemoryServer(step{Status: 404}), queue.Config{}, hook)
+			r := newRig(t, reboundtest.NewMemoryServer(step{Status: 410}), queue.Config{}, hook)
 			r.put()
 			r.drain()
 
@@ -253,7 +293,7 @@ func TestOneHostGetsHalfOfTheSlots(t *testing.T) {
 }
 
 func TestRetryStartsADeadLetterAfreshAndAnEmptyFilterTouchesNothing(t *testing.T) {
-	r := newRig(t, reboundtest.NewServer(step{Status: 400}, step{}), atOnce, rebound.WithIdempotencyKeys(true))
+	r := newRig(t, reboundtest.NewServer(step{Status: 410}, step{}), atOnce, rebound.WithIdempotencyKeys(true))
 	id := r.enqueue(r.request(t.Context(), http.MethodPost))
 	r.drain()
 

@@ -26,10 +26,12 @@
 // strategy, guards and hooks apply. The waits between deliveries are the queue's
 // own, and are spent in the store.
 //
-// A 2xx ends the request. A transient failure is tried again after
-// [Config.Backoff], or after Retry-After if that is longer. Anything else, such
-// as a 404 or a bad certificate, makes a dead letter. A worker's shutdown does
-// not count as a delivery, nor does a wait for a breaker, rate limit or bulkhead.
+// A 2xx ends the request. A 5xx, or any error on the way to the server, is tried
+// again after [Config.Backoff], or after Retry-After if that is longer, up to
+// [Config.MaxDeliveries]. A 4xx that the transport does not retry gets eight
+// deliveries, in case the server is being deployed; a 410 makes a dead letter at
+// once. A worker's shutdown does not count as a delivery, nor does a wait for a
+// breaker, rate limit or bulkhead.
 //
 // Headers are stored as they are given. To keep credentials out of the store,
 // add them at each delivery with [rebound.WithBeforeAttempt].

@@ -48,9 +48,10 @@ func (q *Queue) Enqueue(req *http.Request) (id string, err error) {
 }
 
 // Do sends req now, with the transport's usual retries, and enqueues it with the
-// same key if it still fails in a way that may pass. Exactly one result is set:
-// the response of a server that answered, even with a 404; the id of a request
-// that was queued; or an error.
+// same key if it still meets an error, a 5xx or a status that the transport
+// retries. Exactly one result is set: any other response, even a 404; the id of a
+// request that was queued; or an error. A result at which the transport's Strategy
+// says Stop is returned, not queued.
 //
 // It refuses what [Queue.Enqueue] refuses, before sending anything. A request that
 // runs out of time is queued, and one that the caller cancels is not.
@@ -60,9 +61,9 @@ func (q *Queue) Do(req *http.Request) (resp *http.Response, id string, err error
 		return nil, "", err
 	}
 	ctx := req.Context()
-	resp, record, err := q.send(rebound.Override(ctx, asStored...), r)
-	next := q.judge(0, 0, record)
-	if next.State != Pending || errors.Is(ctx.Err(), context.Canceled) {
+	resp, end, err := q.send(rebound.Override(ctx, asStored...), r)
+	next := q.judge(Progress{}, 0, end)
+	if next.State != Pending || end.rejected() || errors.Is(ctx.Err(), context.Canceled) {
 		return resp, "", err
 	}
 	respbody.Discard(resp)

@@ -177,6 +177,26 @@ func TestDoQueuesAFinalFailureWithTheKeyOfItsFirstTry(t *testing.T) {
 	})
 }
 
+func TestDoQueuesAny5xxUnlessTheStrategyStops(t *testing.T) {
+	stopAt503 := rebound.WithStrategy(func(a rebound.Attempt) (d rebound.Decision) {
+		if a.StatusCode == http.StatusServiceUnavailable {
+			return rebound.Stop()
+		}
+		return d
+	})
+	r := newRig(t, reboundtest.NewServer(step{Status: 501}, step{Status: 503}), atOnce, stopAt503)
+	resp, id, err := r.Do(r.request(t.Context(), http.MethodPut))
+	require.NoError(t, err)
+	assert.Nil(t, resp)
+	assert.NotEmpty(t, id)
+
+	resp, id, err = r.Do(r.request(t.Context(), http.MethodPut))
+	require.NoError(t, err)
+	assert.Empty(t, id)
+	assert.NoError(t, resp.Body.Close())
+	assert.Len(t, r.items(), 1)
+}
+
 func TestDoQueuesARequestThatRanOutOfTimeButNotOneThatWasCancelled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, reboundtest.NewMemoryServer(step{Delay: time.Hour}), queue.Config{MaxDeliveries: 1})
