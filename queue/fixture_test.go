@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rebound/rebound"
-	"github.com/rebound/rebound/internal/testbroker"
 	"github.com/rebound/rebound/queue"
+	"github.com/rebound/rebound/queue/internal/testbroker"
 	"github.com/rebound/rebound/reboundtest"
 )
 

@@ -22,9 +22,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rebound/rebound"
-	"github.com/rebound/rebound/internal/testbroker"
 	"github.com/rebound/rebound/internal/testenv"
 	"github.com/rebound/rebound/queue"
+	"github.com/rebound/rebound/queue/internal/testbroker"
 )
 
 // onEachStore runs bench with a function that makes an empty store.

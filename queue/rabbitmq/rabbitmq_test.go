@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/rebound/rebound/internal/testbroker"
 	"github.com/rebound/rebound/internal/testenv"
 	"github.com/rebound/rebound/queue"
+	"github.com/rebound/rebound/queue/internal/testbroker"
 	"github.com/rebound/rebound/queue/queuetest"
 	"github.com/rebound/rebound/queue/rabbitmq"
 )
@@ -24,7 +24,7 @@ import (
 const patience = time.Minute
 
 func TestMain(m *testing.M) {
-	testbroker.Announce()
+	testenv.AnnounceSkippedBroker()
 	goleak.VerifyTestMain(m)
 }
 
@@ -153,7 +153,7 @@ func TestAWaitThatWasListedStillEnds(t *testing.T) {
 // One broker serves all of these, since it takes seconds to start.
 func TestABrokerInTroubleFailsAddAndLosesNothing(t *testing.T) {
 	t.Parallel()
-	broker := testbroker.Start(t)
+	broker := testenv.StartBroker(t)
 	store := open(t, broker.URL)
 	add := func(id string) error { return store.Add(t.Context(), entry(id, 0)) }
 	require.NoError(t, add("first"))

@@ -17,7 +17,6 @@ import (
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/cli/clitest"
-	"github.com/rebound/rebound/internal/testbroker"
 	"github.com/rebound/rebound/internal/testenv"
 	"github.com/rebound/rebound/queue"
 )
@@ -39,7 +38,7 @@ func killWorkersOnEachStore(t *testing.T, requests, kills int) {
 	})
 	t.Run("rabbitmq", func(t *testing.T) {
 		t.Parallel()
-		broker := testbroker.Start(t)
+		broker := testenv.StartBroker(t)
 		killWorkers(t, broker.URL, broker.Restart, requests, kills)
 	})
 }

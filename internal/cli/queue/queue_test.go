@@ -14,7 +14,6 @@ import (
 
 	"github.com/rebound/rebound/internal/cli/clitest"
 	"github.com/rebound/rebound/internal/cli/exit"
-	"github.com/rebound/rebound/internal/testbroker"
 	"github.com/rebound/rebound/internal/testenv"
 	"github.com/rebound/rebound/queue"
 	"github.com/rebound/rebound/reboundtest"
@@ -43,7 +42,7 @@ func TestQueueTakesARequestFromAddToDeadLetterToDelivery(t *testing.T) {
 	t.Parallel()
 	for name, newStore := range map[string]func(*testing.T) string{
 		"sqlite":   newStorePath,
-		"rabbitmq": func(t *testing.T) string { url, _ := testbroker.NewStore(t); return url },
+		"rabbitmq": func(t *testing.T) string { return testenv.StartBroker(t).URL },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
