@@ -81,7 +81,7 @@ func classify(err error, retried *statusSet) Outcome {
 // evident returns what kind of error err is and why a call would stop at it, as
 // far as err alone shows.
 func evident(err error) (Outcome, Reason) {
-	switch outcome := classify(err, defaults.statuses); {
+	switch outcome := classify(err, builtIn.statuses); {
 	case outcome == OutcomeRefused:
 		return outcome, ReasonRefused
 	case outcome != OutcomeTransient:

@@ -21,12 +21,18 @@ type Plan struct {
 	Repeatable bool
 	Why        string
 
+	// AllowsSome says that a rule from [AllowWhen] can permit a repeat after some
+	// failures, and GeneratesKey that the request would be given an idempotency key.
+	AllowsSome   bool
+	GeneratesKey bool
+
 	// The settings that make up the timeline of a call. A zero duration is no
 	// limit, except for MaxRetryAfter.
 	MaxAttempts    int
 	Backoff        Backoff
 	ConnectTimeout time.Duration
 	AttemptTimeout time.Duration
+	ReadTimeout    time.Duration
 	MaxElapsed     time.Duration
 	MaxRetryAfter  time.Duration
 
@@ -78,6 +84,9 @@ func (t *Transport) plan(p *policy, r *routed, req *http.Request) Plan {
 	plan := Plan{
 		Route:          p.route,
 		Why:            p.permission(req),
+		AllowsSome:     p.allowWhen != nil,
+		GeneratesKey:   p.generatesKey(req),
+		ReadTimeout:    p.readTimeout,
 		MaxAttempts:    p.maxAttempts,
 		Backoff:        p.backoff,
 		ConnectTimeout: p.connectTimeout,
@@ -105,7 +114,7 @@ func (t *Transport) plan(p *policy, r *routed, req *http.Request) Plan {
 // set on the side, as a guard may do with the number of attempts.
 func (plan *Plan) credit(level string, opts []Option, p *policy) {
 	inherited, own := p.parent.settings(), p.settings()
-	bare, alone := defaults.settings(), defaults.derive(opts).settings()
+	bare, alone := builtIn.settings(), builtIn.derive(opts).settings()
 	for i, s := range own {
 		named := slices.ContainsFunc(opts, func(o Option) bool { return s.option != "" && o.name == s.option })
 		if named || s != inherited[i] || alone[i] != bare[i] {

@@ -86,6 +86,15 @@ func (p *policy) mayRepeat(req *http.Request) bool {
 	return p.maxAttempts > 1 && (p.allowWhen != nil || p.permission(req) != "")
 }
 
+// generatesKey reports whether req would be given an idempotency key.
+func (p *policy) generatesKey(req *http.Request) bool {
+	if !p.generateKeys || idempotent(req.Method) {
+		return false
+	}
+	_, keyed := idemkey.Find(req.Header)
+	return !keyed
+}
+
 // withKey returns req, or a copy with a generated idempotency key or without a
 // blank one.
 func (p *policy) withKey(req *http.Request) *http.Request {

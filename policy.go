@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net/http"
 	"time"
+
+	"github.com/rebound/rebound/internal/defaults"
 )
 
 // A policy is the settings of one level, with all earlier levels applied.
@@ -41,13 +43,13 @@ type policy struct {
 	err     error
 }
 
-var defaults = policy{
-	maxAttempts:   5,
-	maxRetryAfter: time.Minute,
-	bodyMemory:    1 << 20,
-	bodyTotal:     1 << 30,
-	statuses:      newStatusSet(408, 429, 500, 502, 503, 504),
-	backoff:       Exponential(200*time.Millisecond, 2).Cap(10 * time.Second).Jitter(0.5),
+var builtIn = policy{
+	maxAttempts:   defaults.MaxAttempts,
+	maxRetryAfter: defaults.MaxRetryAfter,
+	bodyMemory:    defaults.BodyMemory,
+	bodyTotal:     defaults.BodyTotal,
+	statuses:      newStatusSet(defaults.Statuses()...),
+	backoff:       Exponential(defaults.FirstWait, defaults.WaitFactor).Cap(defaults.LongestWait).Jitter(defaults.WaitJitter),
 	resume:        true,
 }
 
@@ -58,7 +60,7 @@ var (
 
 // newPolicy returns the policy of a transport, with those of its routes.
 func newPolicy(opts []Option) *policy {
-	base := defaults
+	base := builtIn
 	base.budget = NewBudget(BudgetConfig{})
 	var own []Option
 	var routes []*route

@@ -9,6 +9,9 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/rebound/rebound/internal/field"
+	"github.com/rebound/rebound/internal/hostkey"
 )
 
 // A Route picks out requests. A request matches if it meets every field that is
@@ -47,11 +50,11 @@ func WithRoute(r Route, opts ...Option) Option {
 func (r Route) check() error {
 	name := strings.TrimPrefix(r.Host, "*.")
 	if u, err := url.Parse("//" + name); err != nil || u.Host != name || strings.ContainsAny(name, "*,;") || strings.HasPrefix(name, ".") {
-		return errors.New(`the host must be one name, such as "example.com", "example.com:8443" or "*.example.com"`)
+		return field.Errorf("Host", `must be one name, such as "example.com", "example.com:8443" or "*.example.com"`)
 	}
 	if prefix := strings.TrimSuffix(r.PathPrefix, "/"); prefix != "" {
 		if prefix[0] != '/' || prefix != path.Clean(prefix) || strings.ContainsAny(prefix, "?*") {
-			return errors.New(`the path prefix must be a plain path such as "/orders", with no query, wildcard or dot segment`)
+			return field.Errorf("PathPrefix", `must be a plain path such as "/orders", with no query, wildcard or dot segment`)
 		}
 	}
 	return checkMethods(r.Methods)
@@ -65,8 +68,11 @@ func (r Route) Matches(req *http.Request) bool {
 }
 
 func (r Route) matchesHost(req *http.Request) bool {
-	want, got := url.URL{Host: r.Host}, url.URL{Host: cmp.Or(req.URL.Host, req.Host)}
-	if port := want.Port(); port != "" && port != cmp.Or(got.Port(), defaultPort(req)) {
+	want, got := url.URL{Host: r.Host}, url.URL{Scheme: req.URL.Scheme, Host: cmp.Or(req.URL.Host, req.Host)}
+	if req.TLS != nil { // a server's request has no scheme
+		got.Scheme = "https"
+	}
+	if port := want.Port(); port != "" && port != cmp.Or(got.Port(), hostkey.DefaultPort(got.Scheme)) {
 		return false
 	}
 	pattern, name := strings.TrimSuffix(want.Hostname(), "."), strings.TrimSuffix(got.Hostname(), ".")
@@ -74,13 +80,6 @@ func (r Route) matchesHost(req *http.Request) bool {
 		return len(name) > len(domain) && strings.EqualFold(name[len(name)-len(domain):], domain)
 	}
 	return strings.EqualFold(name, pattern)
-}
-
-func defaultPort(req *http.Request) string {
-	if req.URL.Scheme == "https" || req.TLS != nil {
-		return "443"
-	}
-	return "80"
 }
 
 func (r Route) matchesPath(p string) bool {

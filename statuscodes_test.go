@@ -25,7 +25,7 @@ func retriedStatuses(t *testing.T, opts ...rebound.Option) (retried []int) {
 }
 
 func TestWithStatusCodesReplacesTheDefaultSet(t *testing.T) {
-	assert.Equal(t, []int{408, 429, 500, 502, 503, 504}, retriedStatuses(t))
+	assert.Equal(t, []int{408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529, 530}, retriedStatuses(t))
 	assert.Equal(t, []int{404, 599}, retriedStatuses(t, rebound.WithStatusCodes(599, 404)))
 	assert.Empty(t, retriedStatuses(t, rebound.WithStatusCodes()))
 }

@@ -24,7 +24,7 @@ import (
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/field"
-	"github.com/rebound/rebound/internal/hosttable"
+	"github.com/rebound/rebound/internal/hostkey"
 )
 
 // ErrOpen is the reason in the [rebound.RefusedError] of a breaker.
@@ -125,7 +125,7 @@ const (
 // concurrent use, starts no goroutine and needs no closing.
 type Breaker struct {
 	cfg      Config
-	circuits *hosttable.Table[circuit]
+	circuits *hostkey.Table[circuit]
 }
 
 // New returns a breaker for [rebound.WithGuard].
@@ -135,7 +135,7 @@ func New(cfg Config) (*Breaker, error) {
 		return nil, fmt.Errorf("breaker: %w", err)
 	}
 	b := &Breaker{cfg: cfg}
-	b.circuits = hosttable.New(func(e *hosttable.Entry[circuit]) {
+	b.circuits = hostkey.NewTable(func(e *hostkey.Entry[circuit]) {
 		e.State = circuit{cfg: &b.cfg, born: time.Now(), state: Closed}
 	}, (*circuit).worth)
 	return b, nil
@@ -218,7 +218,7 @@ type Status struct {
 
 // Hosts returns the circuit of each host that b remembers, in order of host.
 func (b *Breaker) Hosts() []Status {
-	return hosttable.Snapshot(b.circuits, func(e *hosttable.Entry[circuit]) Status {
+	return hostkey.Snapshot(b.circuits, func(e *hostkey.Entry[circuit]) Status {
 		c := &e.State
 		s := Status{Host: e.Host, State: c.state}
 		switch c.state {

@@ -3,7 +3,7 @@ package breaker
 import (
 	"time"
 
-	"github.com/rebound/rebound/internal/hosttable"
+	"github.com/rebound/rebound/internal/hostkey"
 )
 
 // A circuit is the state machine of one host. It moves only when it is used.
@@ -92,11 +92,11 @@ func (c *circuit) enter(s State) {
 	c.era++
 }
 
-func (c *circuit) worth() hosttable.Worth {
+func (c *circuit) worth() hostkey.Worth {
 	if c.state == Closed {
-		return hosttable.Spare
+		return hostkey.Spare
 	}
-	return hosttable.Wanted
+	return hostkey.Wanted
 }
 
 type result struct {

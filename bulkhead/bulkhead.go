@@ -19,7 +19,7 @@ import (
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/field"
-	"github.com/rebound/rebound/internal/hosttable"
+	"github.com/rebound/rebound/internal/hostkey"
 	"github.com/rebound/rebound/internal/inflight"
 )
 
@@ -57,10 +57,10 @@ const (
 // concurrent use, runs no goroutine while idle and needs no closing.
 type Bulkhead struct {
 	cfg   Config
-	hosts *hosttable.Table[host]
+	hosts *hostkey.Table[host]
 }
 
-type entry = hosttable.Entry[host]
+type entry = hostkey.Entry[host]
 
 // A host has a queue only while all of its slots are taken.
 type host struct {
@@ -82,7 +82,7 @@ func New(cfg Config) (*Bulkhead, error) {
 	cfg.MaxInFlight = cmp.Or(cfg.MaxInFlight, 100)
 	cfg.MaxQueue = cmp.Or(cfg.MaxQueue, 1000)
 	cfg.MaxWait = cmp.Or(cfg.MaxWait, 5*time.Second)
-	return &Bulkhead{cfg: cfg, hosts: hosttable.New(initHost, (*host).worth)}, nil
+	return &Bulkhead{cfg: cfg, hosts: hostkey.NewTable(initHost, (*host).worth)}, nil
 }
 
 func initHost(e *entry) {
@@ -173,11 +173,11 @@ func (h *host) passSlotOn() {
 	}
 }
 
-func (h *host) worth() hosttable.Worth {
+func (h *host) worth() hostkey.Worth {
 	if h.inFlight > 0 {
-		return hosttable.Held
+		return hostkey.Held
 	}
-	return hosttable.Spare
+	return hostkey.Spare
 }
 
 // Status is the slots of one host.
@@ -190,7 +190,7 @@ type Status struct {
 
 // Hosts returns the slots of each host that b remembers, in order of host.
 func (b *Bulkhead) Hosts() []Status {
-	return hosttable.Snapshot(b.hosts, func(e *entry) Status {
+	return hostkey.Snapshot(b.hosts, func(e *entry) Status {
 		return Status{Host: e.Host, State: e.State.state, InFlight: e.State.inFlight, Waiting: e.State.queue.Len()}
 	})
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/bulkhead"
 	"github.com/rebound/rebound/internal/guardtest"
-	"github.com/rebound/rebound/internal/hosttable"
+	"github.com/rebound/rebound/internal/hostkey"
 	"github.com/rebound/rebound/reboundtest"
 )
 
@@ -198,10 +198,10 @@ func TestAPanicReleasesTheSlot(t *testing.T) {
 func TestManyHostsTakeBoundedMemoryAndNoHeldSlotIsForgotten(t *testing.T) {
 	r := newRig(t, oneSlot)
 	r.hold(t.Context(), t)
-	for i := range hosttable.Limit + 100 {
+	for i := range hostkey.Limit + 100 {
 		r.Get(fmt.Sprint("http://host", i))
 	}
-	assert.Less(t, len(r.Hosts()), hosttable.Limit)
+	assert.Less(t, len(r.Hosts()), hostkey.Limit)
 	r.Get(target).Refusal(t, bulkhead.ErrFull)
 }
 

@@ -6,7 +6,7 @@
 defaults:
   max_attempts: 5                   # the first counts, so 1 turns retries off
   max_elapsed: none                 # no attempt starts later than this
-  status_codes: [408, 429, 500, 502-504]
+  status_codes: [408, 429, 500, 502-504, 520-524, 529-530]
   backoff:
     kind: exponential               # or constant, linear, fibonacci, uniform
     initial: 200ms

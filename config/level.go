@@ -6,6 +6,7 @@ import (
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/failover"
+	"github.com/rebound/rebound/internal/defaults"
 )
 
 const (
@@ -32,7 +33,7 @@ type level struct {
 
 func newLevel() *level {
 	return &level{
-		statuses: []int{408, 429, 500, 502, 503, 504},
+		statuses: defaults.Statuses(),
 		schedule: schedules["exponential"],
 		memory:   1 << 20,
 		total:    1 << 30,

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rebound/rebound/internal/hosttable"
+	"github.com/rebound/rebound/internal/hostkey"
 )
 
 var errDotSegment = errors.New(`the path has a ".." segment, which could leave the base path of the endpoint`)
@@ -16,7 +16,7 @@ var errDotSegment = errors.New(`the path has a ".." segment, which could leave t
 // An address is a base URL. It never changes.
 type address struct {
 	scheme string
-	host   string // as hosttable.Name spells it
+	host   string // as hostkey.Text spells it
 	path   string // escaped, with no trailing slash
 	user   *url.Userinfo
 }
@@ -33,14 +33,14 @@ func parseAddress(text string) (*address, error) {
 	if port, err := strconv.ParseUint(u.Port(), 10, 16); u.Port() != "" && (err != nil || port == 0) {
 		return nil, errors.New("must have a port from 1 to 65535")
 	}
-	return &address{scheme: u.Scheme, host: hosttable.Name(u), path: strings.TrimRight(u.EscapedPath(), "/"), user: u.User}, nil
+	return &address{scheme: u.Scheme, host: hostkey.Text(u), path: strings.TrimRight(u.EscapedPath(), "/"), user: u.User}, nil
 }
 
 // String leaves out the credentials.
 func (a *address) String() string { return a.scheme + "://" + a.host + a.path }
 
 func (a *address) sameOrigin(u *url.URL) bool {
-	return u.Scheme == a.scheme && hosttable.Name(u) == a.host
+	return u.Scheme == a.scheme && hostkey.Text(u) == a.host
 }
 
 // contains reports whether u is at or under a.

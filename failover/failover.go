@@ -30,7 +30,7 @@ import (
 	"sync"
 
 	"github.com/rebound/rebound"
-	"github.com/rebound/rebound/internal/hosttable"
+	"github.com/rebound/rebound/internal/hostkey"
 	"github.com/rebound/rebound/internal/inflight"
 )
 
@@ -165,7 +165,7 @@ var serviceRoot = &address{}
 // req is not for this pool.
 func (p *Pool) claim(req *http.Request) *address {
 	if p.cfg.Service != "" {
-		if hosttable.Name(req.URL) == hosttable.Name(&url.URL{Scheme: req.URL.Scheme, Host: p.cfg.Service}) {
+		if hostkey.Text(req.URL) == hostkey.Text(&url.URL{Scheme: req.URL.Scheme, Host: p.cfg.Service}) {
 			return serviceRoot
 		}
 		return nil
@@ -186,7 +186,7 @@ func (p *Pool) claim(req *http.Request) *address {
 
 // endpointOf returns the endpoint with the longest base that holds u, or nil.
 func (p *Pool) endpointOf(u *url.URL) (found *endpoint) {
-	host := hosttable.Name(u)
+	host := hostkey.Text(u)
 	for _, e := range p.endpoints {
 		if e.host == host && e.contains(u) && (found == nil || len(e.path) > len(found.path)) {
 			found = e

@@ -20,7 +20,7 @@ import (
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/field"
-	"github.com/rebound/rebound/internal/hosttable"
+	"github.com/rebound/rebound/internal/hostkey"
 )
 
 // burst is how many hedges a host can save up, and starts with.
@@ -45,10 +45,10 @@ type Config struct {
 // for concurrent use, runs no goroutine while idle and needs no closing.
 type Hedger struct {
 	cfg   Config
-	hosts *hosttable.Table[host]
+	hosts *hostkey.Table[host]
 }
 
-type entry = hosttable.Entry[host]
+type entry = hostkey.Entry[host]
 
 type host struct {
 	tokens    float64
@@ -71,12 +71,12 @@ func New(cfg Config) (*Hedger, error) {
 		cfg.Percentile = cmp.Or(cfg.Percentile, 0.95)
 	}
 	cfg.MaxShare = cmp.Or(cfg.MaxShare, 0.05)
-	return &Hedger{cfg: cfg, hosts: hosttable.New(func(e *entry) {
+	return &Hedger{cfg: cfg, hosts: hostkey.NewTable(func(e *entry) {
 		e.State.tokens = burst
 		if cfg.Percentile > 0 {
 			e.State.latencies = &histogram{percentile: cfg.Percentile}
 		}
-	}, func(*host) hosttable.Worth { return hosttable.Spare })}, nil
+	}, func(*host) hostkey.Worth { return hostkey.Spare })}, nil
 }
 
 // Stage returns [rebound.StageHedge].
@@ -144,7 +144,7 @@ type Status struct {
 
 // Hosts returns the hedging of each host that h remembers, in order of host.
 func (h *Hedger) Hosts() []Status {
-	return hosttable.Snapshot(h.hosts, func(e *entry) Status {
+	return hostkey.Snapshot(h.hosts, func(e *entry) Status {
 		s := &e.State
 		return Status{Host: e.Host, Delay: h.delay(s), Attempts: s.attempts, Hedges: s.hedges, Wins: s.wins}
 	})

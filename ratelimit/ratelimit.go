@@ -18,7 +18,7 @@ import (
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/field"
-	"github.com/rebound/rebound/internal/hosttable"
+	"github.com/rebound/rebound/internal/hostkey"
 )
 
 // The reasons in the [rebound.RefusedError] of a limiter.
@@ -57,10 +57,10 @@ const (
 // for concurrent use, starts no goroutine and needs no closing.
 type Limiter struct {
 	cfg   Config
-	hosts *hosttable.Table[host]
+	hosts *hostkey.Table[host]
 }
 
-type entry = hosttable.Entry[host]
+type entry = hostkey.Entry[host]
 
 type host struct {
 	bucket   *rate.Limiter
@@ -86,7 +86,7 @@ func New(cfg Config) (*Limiter, error) {
 	cfg.Burst = cmp.Or(cfg.Burst, 1)
 	cfg.MaxWait = cmp.Or(cfg.MaxWait, time.Minute)
 	cfg.MaxPause = cmp.Or(cfg.MaxPause, time.Hour)
-	return &Limiter{cfg: cfg, hosts: hosttable.New(func(e *entry) {
+	return &Limiter{cfg: cfg, hosts: hostkey.NewTable(func(e *entry) {
 		e.State.bucket = rate.NewLimiter(cmp.Or(rate.Limit(cfg.PerSecond), rate.Inf), cfg.Burst)
 	}, (*host).worth)}, nil
 }
@@ -186,15 +186,15 @@ func (h *host) earliest(t time.Time) time.Time {
 	return t
 }
 
-func (h *host) worth() hosttable.Worth {
+func (h *host) worth() hostkey.Worth {
 	now := time.Now()
 	switch {
 	case h.waiting > 0:
-		return hosttable.Held
+		return hostkey.Held
 	case h.resumeAt.After(now), h.bucket.TokensAt(now) < float64(h.bucket.Burst()):
-		return hosttable.Wanted
+		return hostkey.Wanted
 	}
-	return hosttable.Spare
+	return hostkey.Spare
 }
 
 // Status is the limit of one host.
@@ -208,7 +208,7 @@ type Status struct {
 
 // Hosts returns the limit of each host that l remembers, in order of host.
 func (l *Limiter) Hosts() []Status {
-	return hosttable.Snapshot(l.hosts, func(e *entry) Status {
+	return hostkey.Snapshot(l.hosts, func(e *entry) Status {
 		h, now := &e.State, time.Now()
 		s := Status{Host: e.Host, State: Running, Tokens: max(h.bucket.TokensAt(now), 0), Waiting: h.waiting}
 		if h.resumeAt.After(now) {

@@ -11,9 +11,17 @@ type number interface {
 	int | float64 | time.Duration
 }
 
-// Errorf returns an error that starts with the name of a field.
+// An Error says what is wrong with one field.
+type Error struct {
+	Field   string // its name in Go
+	Problem string // reads on from the name, as in "must be at most 5"
+}
+
+func (e *Error) Error() string { return e.Field + " " + e.Problem }
+
+// Errorf returns an [*Error] about the field with this name.
 func Errorf(name, format string, args ...any) error {
-	return fmt.Errorf("%s %s", name, fmt.Sprintf(format, args...))
+	return &Error{Field: name, Problem: fmt.Sprintf(format, args...)}
 }
 
 // NotNegative checks that v is zero or a finite number above it.

@@ -23,7 +23,7 @@ import (
 	"github.com/rebound/rebound/internal/cli"
 	"github.com/rebound/rebound/internal/cli/exit"
 	"github.com/rebound/rebound/internal/cli/request"
-	"github.com/rebound/rebound/internal/hosttable"
+	"github.com/rebound/rebound/internal/hostkey"
 	"github.com/rebound/rebound/internal/redact"
 	"github.com/rebound/rebound/internal/urlpath"
 )
@@ -166,7 +166,7 @@ func (e *explainer) toURL(req *http.Request) error {
 // isOtherHost reports whether a pool that answers to host leaves u alone. A route
 // with no port matches every port, and its pool only the usual one.
 func isOtherHost(u *url.URL, host string) bool {
-	return host != "" && hosttable.Name(u) != hosttable.Name(&url.URL{Scheme: u.Scheme, Host: host})
+	return host != "" && hostkey.Text(u) != hostkey.Text(&url.URL{Scheme: u.Scheme, Host: host})
 }
 
 // gatewayRoute routes req as a server gets it, which knows only its Host header.

@@ -1,5 +1,4 @@
-// Package hosttable keeps a guard's state for each host, in bounded memory.
-package hosttable
+package hostkey
 
 import (
 	"cmp"
@@ -29,62 +28,76 @@ type Table[T any] struct {
 	init  func(*Entry[T])
 	worth func(*T) Worth
 
-	entries sync.Map     // name → *Entry[T]
+	entries sync.Map // Key → *Entry[T]
+	size    atomic.Int64
 	added   atomic.Int64 // serves as the clock for Entry.used
 
-	mu      sync.Mutex // for adding and forgetting
-	size    int
-	sweepAt int
+	mu      sync.Mutex // for adding
+	sweepAt int64
 }
 
 // An Entry is the state of one host, and the lock that guards it. Whoever keeps
 // one may lock it again, though unless it was Held the table may have moved on.
 type Entry[T any] struct {
 	sync.Mutex
-	Host  string
+	Host  string // as Text spells it
 	State T
 
+	key       Key
 	used      int64
 	forgotten bool
 }
 
-// New returns an empty table. init prepares a new entry, and worth
+// NewTable returns an empty table. init prepares a new entry, and worth
 // is called with the entry locked.
-func New[T any](init func(*Entry[T]), worth func(*T) Worth) *Table[T] {
+func NewTable[T any](init func(*Entry[T]), worth func(*T) Worth) *Table[T] {
 	return &Table[T]{init: init, worth: worth, sweepAt: Limit}
 }
 
-// Name returns the host of u in the one spelling that all of its spellings
-// share: in lower case, and without the default port of the scheme.
-func Name(u *url.URL) string {
-	port := ":80"
-	if u.Scheme == "https" {
-		port = ":443"
-	}
-	return strings.ToLower(strings.TrimSuffix(u.Host, port))
-}
-
-// Lock returns the entry for the host of u, locked.
+// Lock returns the entry for the host of u, locked. It adds one if there is none.
 func (t *Table[T]) Lock(u *url.URL) *Entry[T] {
-	host := Name(u)
 	for {
-		e := t.find(host)
-		if e == nil {
-			e = t.add(host)
-		}
-		e.Lock()
-		if !e.forgotten {
-			e.used = t.added.Load()
+		if e := t.LockIfKnown(u); e != nil {
 			return e
 		}
+		t.add(u)
+	}
+}
+
+// LockIfKnown returns the entry for the host of u, locked, or nil if there is none.
+// For a host with no entry it takes no lock.
+func (t *Table[T]) LockIfKnown(u *url.URL) *Entry[T] {
+	if t.size.Load() == 0 {
+		return nil
+	}
+	e := t.find(Of(u))
+	if e == nil {
+		return nil
+	}
+	e.Lock()
+	if e.forgotten {
 		e.Unlock()
+		return nil
+	}
+	e.used = t.added.Load()
+	return e
+}
+
+// Forget removes e, which the caller has locked.
+func (t *Table[T]) Forget(e *Entry[T]) {
+	if !e.forgotten {
+		e.forgotten = true
+		t.entries.Delete(e.key)
+		t.size.Add(-1)
 	}
 }
 
 // Snapshot returns a view of each entry, taken under its lock, in order of host.
 func Snapshot[T, V any](t *Table[T], view func(*Entry[T]) V) []V {
 	entries := t.all()
-	slices.SortFunc(entries, func(a, b *Entry[T]) int { return strings.Compare(a.Host, b.Host) })
+	slices.SortFunc(entries, func(a, b *Entry[T]) int {
+		return cmp.Or(strings.Compare(a.Host, b.Host), strings.Compare(a.key.Port, b.key.Port))
+	})
 	views := make([]V, len(entries))
 	for i, e := range entries {
 		e.Lock()
@@ -94,8 +107,8 @@ func Snapshot[T, V any](t *Table[T], view func(*Entry[T]) V) []V {
 	return views
 }
 
-func (t *Table[T]) find(host string) *Entry[T] {
-	v, _ := t.entries.Load(host)
+func (t *Table[T]) find(key Key) *Entry[T] {
+	v, _ := t.entries.Load(key)
 	e, _ := v.(*Entry[T])
 	return e
 }
@@ -109,20 +122,20 @@ func (t *Table[T]) all() (entries []*Entry[T]) {
 	return entries
 }
 
-func (t *Table[T]) add(host string) *Entry[T] {
+func (t *Table[T]) add(u *url.URL) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if e := t.find(host); e != nil {
-		return e
+	if t.find(Of(u)) != nil {
+		return
 	}
-	if t.size >= t.sweepAt {
+	if t.size.Load() >= t.sweepAt {
 		t.sweep()
 	}
-	e := &Entry[T]{Host: strings.Clone(host), used: t.added.Add(1)} // host may be a slice of a long URL
+	own := &url.URL{Scheme: u.Scheme, Host: strings.Clone(u.Host)} // it may be a slice of a long URL
+	e := &Entry[T]{Host: Text(own), key: Of(own), used: t.added.Add(1)}
 	t.init(e)
-	t.entries.Store(e.Host, e)
-	t.size++
-	return e
+	t.size.Add(1)
+	t.entries.Store(e.key, e)
 }
 
 // sweep forgets hosts until half of Limit are left, or only those that are Held.
@@ -136,15 +149,13 @@ func (t *Table[T]) sweep() {
 	slices.SortFunc(order, func(a, b ranked) int {
 		return cmp.Or(cmp.Compare(a.worth, b.worth), cmp.Compare(a.used, b.used))
 	})
-	for _, r := range order[:len(order)-Limit/2] {
+	for _, r := range order[:max(len(order)-Limit/2, 0)] {
 		e := r.entry
 		e.Lock()
 		if t.worth(&e.State) != Held { // asked again, since it may have changed
-			e.forgotten = true
-			t.entries.Delete(e.Host)
-			t.size--
+			t.Forget(e)
 		}
 		e.Unlock()
 	}
-	t.sweepAt = max(Limit, 2*t.size)
+	t.sweepAt = max(Limit, 2*t.size.Load())
 }

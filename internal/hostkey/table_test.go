@@ -1,4 +1,4 @@
-package hosttable_test
+package hostkey_test
 
 import (
 	"net/url"
@@ -9,22 +9,22 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rebound/rebound/internal/hosttable"
+	"github.com/rebound/rebound/internal/hostkey"
 )
 
 type state struct {
-	worth hosttable.Worth
+	worth hostkey.Worth
 	uses  int
 }
 
-type table struct{ *hosttable.Table[state] }
+type table struct{ *hostkey.Table[state] }
 
 func newTable() table {
-	return table{hosttable.New(func(*hosttable.Entry[state]) {}, func(s *state) hosttable.Worth { return s.worth })}
+	return table{hostkey.NewTable(func(*hostkey.Entry[state]) {}, func(s *state) hostkey.Worth { return s.worth })}
 }
 
 // use returns how often the table remembers that host was used, this time included.
-func (t table) use(host string, worth hosttable.Worth) int {
+func (t table) use(host string, worth hostkey.Worth) int {
 	e := t.Lock(&url.URL{Scheme: "http", Host: host})
 	defer e.Unlock()
 	e.State.worth = worth
@@ -33,7 +33,7 @@ func (t table) use(host string, worth hosttable.Worth) int {
 }
 
 func (t table) size() int {
-	return len(hosttable.Snapshot(t.Table, func(*hosttable.Entry[state]) bool { return true }))
+	return len(hostkey.Snapshot(t.Table, func(*hostkey.Entry[state]) bool { return true }))
 }
 
 func TestSpellingsOfAHostShareAName(t *testing.T) {
@@ -49,37 +49,37 @@ func TestSpellingsOfAHostShareAName(t *testing.T) {
 	} {
 		u, err := url.Parse(text)
 		require.NoError(t, err)
-		assert.Equal(t, want, hosttable.Name(u), text)
+		assert.Equal(t, want, hostkey.Text(u), text)
 	}
 }
 
 func TestAFullTableForgetsWhatMattersLeast(t *testing.T) {
 	hosts := newTable()
-	hosts.use("held", hosttable.Held)
-	hosts.use("wanted", hosttable.Wanted)
-	hosts.use("cold", hosttable.Spare)
-	for i := range 3 * hosttable.Limit {
-		hosts.use(strconv.Itoa(i), hosttable.Spare)
-		require.Equal(t, i+1, hosts.use("hot", hosttable.Spare))
+	hosts.use("held", hostkey.Held)
+	hosts.use("wanted", hostkey.Wanted)
+	hosts.use("cold", hostkey.Spare)
+	for i := range 3 * hostkey.Limit {
+		hosts.use(strconv.Itoa(i), hostkey.Spare)
+		require.Equal(t, i+1, hosts.use("hot", hostkey.Spare))
 	}
-	assert.LessOrEqual(t, hosts.size(), hosttable.Limit)
-	assert.Equal(t, 2, hosts.use("held", hosttable.Held))
-	assert.Equal(t, 2, hosts.use("wanted", hosttable.Wanted))
-	assert.Equal(t, 1, hosts.use("cold", hosttable.Spare))
+	assert.LessOrEqual(t, hosts.size(), hostkey.Limit)
+	assert.Equal(t, 2, hosts.use("held", hostkey.Held))
+	assert.Equal(t, 2, hosts.use("wanted", hostkey.Wanted))
+	assert.Equal(t, 1, hosts.use("cold", hostkey.Spare))
 }
 
 func TestHeldHostsOutlastTheLimitAndWantedOnesDoNot(t *testing.T) {
-	for worth, want := range map[hosttable.Worth]assert.ComparisonAssertionFunc{hosttable.Held: assert.Equal, hosttable.Wanted: assert.Greater} {
+	for worth, want := range map[hostkey.Worth]assert.ComparisonAssertionFunc{hostkey.Held: assert.Equal, hostkey.Wanted: assert.Greater} {
 		hosts := newTable()
 		var wg sync.WaitGroup
 		for g := range 3 {
 			wg.Go(func() {
-				for i := range hosttable.Limit {
+				for i := range hostkey.Limit {
 					hosts.use(strconv.Itoa(3*i+g), worth)
 				}
 			})
 		}
 		wg.Wait()
-		want(t, 3*hosttable.Limit, hosts.size())
+		want(t, 3*hostkey.Limit, hosts.size())
 	}
 }

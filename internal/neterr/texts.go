@@ -1,0 +1,75 @@
+package neterr
+
+import "strings"
+
+// A Text is a part of an error that net/http or a common base gives no type.
+type Text struct {
+	Part string
+	Kind Kind
+
+	// Unprocessed is set if no server has acted on the request (RFC 9113, section 8.7).
+	Unprocessed bool
+}
+
+// Texts lists the errors that matter and can be told only by their text. Tests
+// provoke them, so that a change of wording is noticed.
+var Texts = []Text{
+	{Part: "unsupported protocol scheme", Kind: Invalid},
+	{Part: "http: no Host in request URL", Kind: Invalid},
+	{Part: "http: nil Request.Header", Kind: Invalid},
+	{Part: "net/http: invalid method", Kind: Invalid},
+	{Part: "net/http: invalid header", Kind: Invalid},
+	{Part: "net/http: invalid trailer", Kind: Invalid},
+	{Part: "net/http: can't write control character", Kind: Invalid},
+	{Part: "http: ContentLength=", Kind: Invalid},
+	{Part: "http: Request.ContentLength=", Kind: Invalid},
+	{Part: "invalid Trailer key", Kind: Invalid},
+	{Part: "invalid Host header", Kind: Invalid},
+	{Part: "invalid Connection request header", Kind: Invalid},
+	{Part: "invalid Transfer-Encoding request header", Kind: Invalid},
+	{Part: "invalid Upgrade request header", Kind: Invalid},
+	{Part: "invalid request :path", Kind: Invalid},
+	{Part: "invalid :protocol header", Kind: Invalid},
+	{Part: "request body larger than specified content length", Kind: Invalid},
+	{Part: "request header list larger than peer's advertised limit", Kind: Invalid},
+
+	// golang.org/x/net/http2 and golang.org/x/oauth2
+	{Part: "http2: unsupported scheme", Kind: Invalid},
+	{Part: "http2: unencrypted HTTP/2 not enabled", Kind: Invalid},
+	{Part: "invalid HTTP header", Kind: Invalid},
+	{Part: "invalid HTTP trailer", Kind: Invalid},
+	{Part: "oauth2: token expired and refresh token is not set", Kind: Invalid},
+
+	{Part: "net/http: request canceled", Kind: Withdrawn},
+	{Part: "net/http: server response headers exceeded", Kind: HugeHeaders},
+	{Part: "http2: response header list larger than advertised limit", Kind: HugeHeaders},
+	{Part: "connection error: PROTOCOL_ERROR", Kind: Garbled},
+	{Part: "connection error: COMPRESSION_ERROR", Kind: Garbled},
+	{Part: "http: server closed idle connection", Kind: HungUp},
+
+	{Part: "REFUSED_STREAM; received from peer", Kind: Broken, Unprocessed: true},
+	{Part: "Server's graceful shutdown GOAWAY", Kind: Broken, Unprocessed: true},
+	{Part: "net/http: cannot rewind body after connection loss", Kind: Broken, Unprocessed: true},
+}
+
+func lookUp(err error) (Text, bool) {
+	text := err.Error()
+	for _, known := range Texts {
+		if strings.Contains(text, known.Part) {
+			return known, true
+		}
+	}
+	return Text{}, false
+}
+
+// Unprocessed reports whether err promises that no server acted on net/http's
+// last try: the server said so, or it was never written.
+func Unprocessed(err error) bool {
+	known, _ := lookUp(err)
+	return known.Unprocessed
+}
+
+// isBadReply comes last, since the same words wrap errors that have a type.
+func isBadReply(err error) bool {
+	return strings.Contains(err.Error(), "HTTP/1.x transport connection broken")
+}
