@@ -19,7 +19,9 @@ type clientBody struct {
 	src     io.Reader
 	control *http.ResponseController
 	timeout time.Duration
+	ask     func() // tells a client that waits for leave to send it
 
+	flowing  atomic.Bool // a Read has returned, so the client waits no more
 	complete atomic.Bool
 	failure  atomic.Pointer[error]
 
@@ -35,10 +37,14 @@ func (b *clientBody) Read(p []byte) (int, error) {
 	if b.complete.Load() {
 		return 0, io.EOF // a deadline now would hit the server's watch for a hang-up
 	}
+	if !b.flowing.Load() {
+		b.ask()
+	}
 	if !b.setDeadline(time.Now().Add(b.timeout)) {
 		return 0, http.ErrBodyReadAfterClose
 	}
 	n, err := b.src.Read(p)
+	b.flowing.Store(true)
 	if err != nil && err != io.EOF {
 		b.failure.Store(new(err)) // while the deadline still stands, for err to see
 	}

@@ -3,6 +3,7 @@ package gateway
 import (
 	"bufio"
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"net"
@@ -34,6 +35,8 @@ type exchange struct {
 	path  urlpath.Path
 	proxy httputil.ReverseProxy
 
+	interim interim
+
 	resp   *http.Response
 	err    error
 	status int
@@ -48,7 +51,7 @@ func newExchange(w http.ResponseWriter, req *http.Request, cfg *Config) *exchang
 	if req.ContentLength != 0 {
 		// Otherwise HTTP/1 throws the rest of the body away when the response starts.
 		_ = x.control.EnableFullDuplex()
-		x.body = &clientBody{src: req.Body, control: &x.control, timeout: cfg.ClientTimeout}
+		x.body = &clientBody{src: req.Body, control: &x.control, timeout: cfg.ClientTimeout, ask: x.askForBody}
 	}
 	return x
 }
@@ -57,23 +60,31 @@ func newExchange(w http.ResponseWriter, req *http.Request, cfg *Config) *exchang
 // need no context to find their way back here.
 func (x *exchange) forward() {
 	x.proxy = httputil.ReverseProxy{
-		Transport:      x.route.transport,
-		Rewrite:        x.rewrite,
-		ModifyResponse: x.modifyResponse,
-		ErrorHandler:   x.handleError,
-		BufferPool:     proxypool.Buffers,
-		ErrorLog:       x.route.errorLog,
+		Transport: x.route.transport,
+		Rewrite:   x.rewrite,
+		ModifyResponse: func(resp *http.Response) error {
+			x.endInterim()
+			return x.modifyResponse(resp)
+		},
+		ErrorHandler: func(w http.ResponseWriter, req *http.Request, err error) {
+			x.endInterim()
+			x.handleError(w, req, err)
+		},
+		BufferPool: proxypool.Buffers,
+		ErrorLog:   x.route.errorLog,
 	}
-	x.proxy.ServeHTTP(x, x.req)
+	req := x.req
+	if !req.ProtoAtLeast(1, 1) && req.Header["Upgrade"] != nil { // HTTP/1.0 has no 101 either
+		req = req.Clone(req.Context())
+		req.Header.Del("Upgrade")
+	}
+	x.beginInterim()
+	x.proxy.ServeHTTP(x, req)
 }
-
-func (x *exchange) Header() http.Header { return x.client.Header() }
 
 func (x *exchange) WriteHeader(status int) {
 	if status < http.StatusOK {
-		x.expectReader()
-		defer x.relax()
-		x.client.WriteHeader(status)
+		x.passInterim(status)
 		return
 	}
 	x.status = status
@@ -118,6 +129,9 @@ func (x *exchange) relax() {
 
 // Hijack ties the connection to the context, since the server forgets it.
 func (x *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	if x.body != nil && !x.body.complete.Load() { // the tunnel and the transport would both read the client
+		return nil, nil, errors.New("the endpoint switched protocols before the end of the request body")
+	}
 	conn, buffered, err := x.control.Hijack()
 	if err == nil {
 		x.status = http.StatusSwitchingProtocols
@@ -138,6 +152,7 @@ func (x *exchange) answer(status int) {
 }
 
 func (x *exchange) end() {
+	x.endInterim() // a panic may have skipped it
 	x.body.end()
 	x.expectReader() // the server has yet to write what is buffered
 	if log := x.cfg.AccessLog; log != nil && log.Enabled(x.req.Context(), slog.LevelInfo) {
