@@ -3,6 +3,7 @@ package rebound_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -12,8 +13,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/reboundtest"
@@ -291,24 +290,22 @@ func Example_background() {
 	client := rebound.NewClient()
 	paths := []string{"/a", "/b", "/c"}
 
-	statuses := make([]int, len(paths))
-	calls, ctx := errgroup.WithContext(context.Background())
+	statuses, errs := make([]int, len(paths)), make([]error, len(paths))
+	var calls sync.WaitGroup
 	for i, path := range paths {
-		calls.Go(func() error {
-			req, err := http.NewRequestWithContext(ctx, "GET", server.URL+path, nil)
+		calls.Go(func() {
+			resp, err := client.Get(server.URL + path)
 			if err != nil {
-				return err
+				errs[i] = err
+				return
 			}
-			resp, err := client.Do(req)
-			if err != nil {
-				return err
-			}
+			defer resp.Body.Close()
 			statuses[i] = resp.StatusCode
-			return resp.Body.Close()
 		})
 	}
 
 	// ... other work, and then:
-	fmt.Println(calls.Wait(), statuses)
+	calls.Wait()
+	fmt.Println(errors.Join(errs...), statuses)
 	// Output: <nil> [200 200 200]
 }
