@@ -1,9 +1,7 @@
 package rebound_test
 
 import (
-	"bytes"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,32 +11,24 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rebound/rebound/internal/testenv"
+	"github.com/rebound/rebound/reboundtest"
 )
 
-const module = "github.com/rebound/rebound"
+const module = testenv.RootModule
 
-func run(t *testing.T, dir, name string, args ...string) string {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), name, args...)
-	var stderr bytes.Buffer
-	cmd.Dir, cmd.Stderr = dir, &stderr
-	out, err := cmd.Output()
-	require.NoError(t, err, "%s %v: %s", name, args, &stderr)
-	return string(out)
-}
+var guardPackages = []string{"failover", "breaker", "ratelimit", "bulkhead", "hedge"}
 
 func TestImportsRunOneWay(t *testing.T) {
 	deps := func(pkg string) []string {
-		return strings.Fields(run(t, ".", "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", pkg))
+		return strings.Fields(testenv.Run(t, ".", "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", pkg))
 	}
 	for _, dep := range deps(".") {
 		assert.Regexp(t, `^(github.com/hashicorp/go-cleanhttp|`+module+`(/internal/.*)?)$`, dep)
 	}
-	guards := []string{"failover", "breaker", "ratelimit", "bulkhead", "hedge"}
-	for _, guard := range guards {
+	for _, guard := range guardPackages {
 		got := deps("./" + guard)
 		assert.Contains(t, got, module)
-		for _, other := range guards {
+		for _, other := range guardPackages {
 			assert.Equal(t, other == guard, slices.Contains(got, module+"/"+other), "%s and %s", guard, other)
 		}
 	}
@@ -68,31 +58,39 @@ func main() {
 }
 `
 
+// outsideModule starts a module with a program in it, which gets the root from git.
+func outsideModule(t *testing.T, program string) (dir string) {
+	testenv.PublishSource(t, ".")
+	dir = t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "main.go"), []byte(program), 0o600))
+	testenv.Run(t, dir, "go", "mod", "init", "example.test/app")
+	version := strings.TrimSpace(testenv.Run(t, dir, "go", "list", "-m", "-f", "{{.Version}}", module+"@main"))
+	testenv.Run(t, dir, "go", "mod", "edit", "-require", module+"@"+version)
+	return dir
+}
+
 func TestAProgramOutsideGetsTheModuleFromGitAndLinksOnlyCleanhttp(t *testing.T) {
-	testenv.Program(t, "git")
-	repo, app := t.TempDir(), t.TempDir()
-	source, err := os.Getwd()
-	require.NoError(t, err)
-	run(t, repo, "git", "init", "-q", "-b", "main")
-	run(t, repo, "git", "--work-tree", source, "add", "go.mod", "go.sum", ":(glob)*.go", "internal")
-	run(t, repo, "git", "-c", "user.name=test", "-c", "user.email=test@example.test", "-c", "commit.gpgsign=false", "commit", "-qm", "Snapshot")
-	require.NoError(t, os.WriteFile(filepath.Join(app, "main.go"), []byte(outsideProgram), 0o600))
+	server := reboundtest.NewServer(reboundtest.Step{Status: 503}, reboundtest.Step{})
+	defer server.Close()
 
-	// Other modules come from this machine's cache, so that no network is needed.
-	downloads := filepath.Join(strings.TrimSpace(run(t, ".", "go", "env", "GOMODCACHE")), "cache", "download")
-	for name, value := range map[string]string{
-		"GOPROXY": "file://" + filepath.ToSlash(downloads), "GOSUMDB": "off", "GOPRIVATE": module,
-		"GOMODCACHE": t.TempDir(), "GOFLAGS": "-modcacherw -buildvcs=false", "GOWORK": "off",
-		"GIT_ALLOW_PROTOCOL": "file", "GIT_CONFIG_COUNT": "1",
-		"GIT_CONFIG_KEY_0": "url.file://" + filepath.ToSlash(repo) + ".insteadOf", "GIT_CONFIG_VALUE_0": "https://" + module,
-	} {
-		t.Setenv(name, value)
-	}
-	run(t, app, "go", "mod", "init", "example.test/app")
-	version := strings.TrimSpace(run(t, app, "go", "list", "-m", "-f", "{{.Version}}", module+"@main"))
-	run(t, app, "go", "mod", "edit", "-require", module+"@"+version)
-
-	out := run(t, app, "go", "run", "-mod=mod", ".", h1.serve(t, unavailable, ok).URL)
+	out := testenv.Run(t, outsideModule(t, outsideProgram), "go", "run", "-mod=mod", ".", server.URL)
 
 	assert.Equal(t, "2 attempts (503, 200), answered\ngithub.com/hashicorp/go-cleanhttp\n"+module+"\n", out)
+}
+
+func TestTheRootAndTheGuardsAddOnlyCleanhttpXTimeAndTestLibrariesToAModuleGraph(t *testing.T) {
+	program := "package main\n"
+	for _, guard := range guardPackages {
+		program += `import _ "` + module + "/" + guard + "\"\n"
+	}
+	app := outsideModule(t, program)
+	testenv.Run(t, app, "go", "list", "-mod=mod", "-deps", ".")
+
+	// With -e, since the module cache need not know the date of each version.
+	graph := strings.Fields(testenv.Run(t, app, "go", "list", "-m", "-e", "-f", "{{.Path}}", "all"))
+
+	assert.ElementsMatch(t, []string{
+		"example.test/app", module, "github.com/hashicorp/go-cleanhttp", "golang.org/x/time",
+		"github.com/jarcoal/httpmock", "github.com/stretchr/testify", "go.uber.org/goleak", "go.yaml.in/yaml/v3", // for tests
+	}, graph)
 }
