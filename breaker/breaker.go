@@ -92,7 +92,7 @@ func (c Config) withDefaults() (Config, error) {
 		return c, err
 	}
 	if c.SlowRate > 0 && c.SlowCall == 0 {
-		return c, field.Errorf("SlowRate", "is set without SlowCall, which says what is slow")
+		return c, field.Errorf("SlowRate", "is set without %s, which says what is slow", field.Name("SlowCall"))
 	}
 	c.FailureRate = cmp.Or(c.FailureRate, 0.8)
 	c.SlowRate = cmp.Or(c.SlowRate, 0.8)
@@ -104,9 +104,9 @@ func (c Config) withDefaults() (Config, error) {
 	c.Probes = cmp.Or(c.Probes, 5)
 	switch {
 	case c.MinCalls > c.Window:
-		return c, field.Errorf("MinCalls", "is %d, which a Window of %d never holds", c.MinCalls, c.Window)
+		return c, field.Errorf("MinCalls", "is %d, which a %s of %d never holds", c.MinCalls, field.Name("Window"), c.Window)
 	case c.OpenFor > c.MaxOpenFor:
-		return c, field.Errorf("OpenFor", "is %v, which is more than the MaxOpenFor of %v", c.OpenFor, c.MaxOpenFor)
+		return c, field.Errorf("OpenFor", "is %v, which is more than the %s of %v", c.OpenFor, field.Name("MaxOpenFor"), c.MaxOpenFor)
 	}
 	return c, nil
 }

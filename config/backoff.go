@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/defaults"
 )
 
 // A schedule is a back-off as the file describes it.
@@ -18,10 +19,10 @@ type schedule struct {
 
 // schedules holds what each kind starts from. Exponential is the library's default.
 var schedules = map[string]schedule{
-	"exponential": {kind: "exponential", initial: 200 * time.Millisecond, factor: 2, max: 10 * time.Second, jitter: 0.5},
-	"constant":    {kind: "constant", initial: 200 * time.Millisecond},
-	"linear":      {kind: "linear", initial: 200 * time.Millisecond, step: -1},
-	"fibonacci":   {kind: "fibonacci", initial: 200 * time.Millisecond},
+	"exponential": {kind: "exponential", initial: defaults.FirstWait, factor: defaults.WaitFactor, max: defaults.LongestWait, jitter: defaults.WaitJitter},
+	"constant":    {kind: "constant", initial: defaults.FirstWait},
+	"linear":      {kind: "linear", initial: defaults.FirstWait, step: -1},
+	"fibonacci":   {kind: "fibonacci", initial: defaults.FirstWait},
 	"uniform":     {kind: "uniform"},
 }
 

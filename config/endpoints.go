@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"context"
 	"net"
 	"net/url"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/failover"
+	"github.com/rebound/rebound/internal/hostkey"
 )
 
 const (
@@ -88,8 +88,7 @@ func (s *service) add(v value, e failover.Endpoint) {
 	case strings.Contains(e.URL, "${"):
 		v.failf("environment variables are not expanded; write the value, or fill the file in with envsubst")
 	case err != nil:
-		_, why, _ := strings.Cut(err.Error(), "] ")
-		v.failf("an endpoint %s", why)
+		v.rejectAs(err, called("an endpoint"))
 	case notOneServer.MatchString(e.URL):
 		v.failf("an endpoint has no spaces or wildcards; write each as a whole URL, with commas between")
 	case len(s.endpoints) == maxEndpoints:
@@ -113,7 +112,7 @@ func (s *service) readSRV(v value) {
 	}
 	var err error
 	if s.srv, err = failover.SRV(cfg); err != nil {
-		v.failf("%s", strings.Replace(err.Error(), "failover: SRVConfig.URL", "url", 1))
+		v.rejectAs(err, called("url"))
 	}
 	s.noteScheme(cfg.URL)
 }
@@ -129,8 +128,8 @@ func (s *service) hosts() []string {
 	var hosts []string
 	for _, e := range s.endpoints {
 		if u, err := url.Parse(e.URL); err == nil {
-			port := map[string]string{"http": "80", "https": "443"}[u.Scheme]
-			hosts = append(hosts, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port)))
+			host := hostkey.Of(u)
+			hosts = append(hosts, net.JoinHostPort(host.Name, host.Port))
 		}
 	}
 	return hosts

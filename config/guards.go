@@ -2,14 +2,13 @@ package config
 
 import (
 	"cmp"
-	"regexp"
-	"strings"
 	"time"
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/breaker"
 	"github.com/rebound/rebound/bulkhead"
 	"github.com/rebound/rebound/hedge"
+	"github.com/rebound/rebound/internal/field"
 	"github.com/rebound/rebound/ratelimit"
 )
 
@@ -72,24 +71,33 @@ func guard[C any, G rebound.Guard](l *level, stage rebound.Stage, build func(C) 
 	}
 }
 
-var (
-	packageName = regexp.MustCompile(`^[a-z]+: `)
-	fieldName   = regexp.MustCompile(`\b(?:[A-Z][a-z]+)+\b`)
-)
+// reject reports an error of the library, with the keys of known for its fields.
+func (v value) reject(err error, known keys) { v.rejectAs(err, known.keyOf) }
 
-// reject reports the error of a guard's package, with keys for its field names.
-func (v value) reject(err error, known keys) {
-	for line := range strings.Lines(packageName.ReplaceAllString(err.Error(), "")) {
-		v.failf("%s", fieldName.ReplaceAllStringFunc(strings.TrimSpace(line), func(field string) string {
-			for key := range known {
-				if fold(key) == fold(field) {
-					return key
-				}
-			}
-			return field
-		}))
+// rejectAs reports an error of the library, if there is one, and calls its fields
+// what rename returns.
+func (v value) rejectAs(err error, rename func(field string) string) {
+	faults := field.Errors(err)
+	for _, fault := range faults {
+		v.failf("%s", fault.Renamed(rename))
+	}
+	if err != nil && len(faults) == 0 {
+		v.failf("%v", err)
 	}
 }
+
+// keyOf returns the key that sets a field, or the field's own name if none does.
+func (k keys) keyOf(field string) string {
+	for key := range k {
+		if fold(key) == fold(field) {
+			return key
+		}
+	}
+	return field
+}
+
+// called names the one field that an error can be about.
+func called(name string) func(string) string { return func(string) string { return name } }
 
 // A guard takes zero for its default, so a zero in a file would silently mean
 // something else. These three readers never return one.

@@ -35,8 +35,8 @@ func newLevel() *level {
 	return &level{
 		statuses: defaults.Statuses(),
 		schedule: schedules["exponential"],
-		memory:   1 << 20,
-		total:    1 << 30,
+		memory:   defaults.BodyMemory,
+		total:    defaults.BodyTotal,
 	}
 }
 

@@ -70,7 +70,7 @@ func (r *Route) matchKeys() keys {
 	return keys{
 		"host": func(v value) {
 			r.Match.Host = v.name()
-			v.checkMatch(rebound.Route{Host: r.Match.Host})
+			v.checkMatch("the host", rebound.Route{Host: r.Match.Host})
 		},
 		"path_prefix": func(v value) {
 			r.Match.PathPrefix = v.name()
@@ -82,7 +82,7 @@ func (r *Route) matchKeys() keys {
 			if decoded, err := url.PathUnescape(r.Match.PathPrefix); err == nil {
 				r.Match.PathPrefix = decoded
 			}
-			v.checkMatch(rebound.Route{PathPrefix: r.Match.PathPrefix})
+			v.checkMatch("the path prefix", rebound.Route{PathPrefix: r.Match.PathPrefix})
 		},
 		"methods": func(v value) {
 			if v.cleanly(func() { r.Match.Methods = v.methods() }) && len(r.Match.Methods) == 0 {
@@ -92,13 +92,9 @@ func (r *Route) matchKeys() keys {
 	}
 }
 
-// checkMatch reports what the library finds wrong with one field of a route.
-func (v value) checkMatch(part rebound.Route) {
-	err := rebound.Check(rebound.WithRoute(part))
-	if err != nil {
-		_, why, _ := strings.Cut(err.Error(), `"": `) // it follows the name, which part lacks
-		v.failf("%s", why)
-	}
+// checkMatch reports what the library finds wrong with the one field of part.
+func (v value) checkMatch(name string, part rebound.Route) {
+	v.rejectAs(rebound.Check(rebound.WithRoute(part)), called(name))
 }
 
 func (r *Route) read(v value, l *level) {

@@ -88,7 +88,7 @@ func (c Config) withDefaults() (Config, error) {
 	case c.Balance != RoundRobin && c.Balance != LeastOutstanding:
 		return c, field.Errorf("Balance", "is %q, and must be %q or %q", c.Balance, RoundRobin, LeastOutstanding)
 	case c.EjectFor > c.MaxEjectFor:
-		return c, field.Errorf("EjectFor", "is %v, which is more than the MaxEjectFor of %v", c.EjectFor, c.MaxEjectFor)
+		return c, field.Errorf("EjectFor", "is %v, which is more than the %s of %v", c.EjectFor, field.Name("MaxEjectFor"), c.MaxEjectFor)
 	}
 	return c, nil
 }

@@ -3,12 +3,13 @@ package failover
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/url"
 	"strconv"
 	"strings"
+
+	"github.com/rebound/rebound/internal/field"
 )
 
 // SRVConfig describes a lookup of DNS SRV records.
@@ -32,10 +33,10 @@ type SRVConfig struct {
 func SRV(cfg SRVConfig) (Resolver, error) {
 	base, err := parseAddress(cfg.URL)
 	if err != nil {
-		return nil, fmt.Errorf("failover: SRVConfig.URL %w", err)
+		return nil, fmt.Errorf("failover: SRVConfig.%w", field.Errorf("URL", "%v", err))
 	}
 	if strings.Contains(base.host, ":") {
-		return nil, errors.New("failover: SRVConfig.URL must have no port, since the records give it")
+		return nil, fmt.Errorf("failover: SRVConfig.%w", field.Errorf("URL", "must have no port, since the records give it"))
 	}
 	if cfg.Domain == "" && base.scheme == "https" {
 		for cfg.Domain = base.host; strings.HasPrefix(cfg.Domain, "_") && strings.Contains(cfg.Domain, "."); {

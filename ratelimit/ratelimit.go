@@ -78,7 +78,7 @@ func New(cfg Config) (*Limiter, error) {
 		field.NotNegative("MaxPause", cfg.MaxPause),
 	)
 	if err == nil && cfg.Burst > 0 && cfg.PerSecond == 0 {
-		err = field.Errorf("Burst", "is set without PerSecond, so there is no limit")
+		err = field.Errorf("Burst", "is set without %s, so there is no limit", field.Name("PerSecond"))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("ratelimit: %w", err)

@@ -147,7 +147,7 @@ func (e *explainer) toURL(req *http.Request) error {
 	direct := e.find(func(r config.Route) bool { return r.Match.Name == plan.Route })
 	story := takes(direct)
 	passesBy := direct != nil && direct.HasEndpoints &&
-		(settingOf(plan, "failover") == "off" || isOtherHost(req.URL, direct.Match.Host))
+		(!hasGuard(plan, rebound.StageFailover) || isOtherHost(req.URL, direct.Match.Host))
 	if passesBy {
 		story += ", but goes to its own host and not to the endpoints"
 		req = req.WithContext(rebound.Override(req.Context(), rebound.WithoutGuard(rebound.StageFailover)))
@@ -166,7 +166,7 @@ func (e *explainer) toURL(req *http.Request) error {
 // isOtherHost reports whether a pool that answers to host leaves u alone. A route
 // with no port matches every port, and its pool only the usual one.
 func isOtherHost(u *url.URL, host string) bool {
-	return host != "" && hostkey.Text(u) != hostkey.Text(&url.URL{Scheme: u.Scheme, Host: host})
+	return host != "" && hostkey.Of(u) != hostkey.Of(&url.URL{Scheme: u.Scheme, Host: host})
 }
 
 // gatewayRoute routes req as a server gets it, which knows only its Host header.
@@ -227,7 +227,7 @@ func (e *explainer) section(title string, r *config.Route, requests ...*http.Req
 	attempts := 1
 	for i, plan := range plans {
 		fmt.Fprintf(&e.out, "  %s %s.\n", requests[i].Method, verdict(plan))
-		if plan.Repeatable || settingOf(plan, "allow_when") == "on" {
+		if plan.Repeatable || plan.AllowsSome {
 			attempts = plan.MaxAttempts
 		}
 	}
@@ -242,14 +242,14 @@ func verdict(plan rebound.Plan) string {
 		return "is not repeated: max_attempts is 1"
 	case plan.Repeatable:
 		return "is repeated after a transient failure: " + plan.Why
-	case settingOf(plan, "allow_when") == "on":
+	case plan.AllowsSome:
 		return "is not freely repeated: " + plan.Why
 	}
 	return "is not repeated: " + plan.Why
 }
 
-func settingOf(plan rebound.Plan, name string) string {
-	return plan.Settings[slices.IndexFunc(plan.Settings, func(s rebound.Setting) bool { return s.Name == name })].Value
+func hasGuard(plan rebound.Plan, stage rebound.Stage) bool {
+	return slices.ContainsFunc(plan.Guards, func(g rebound.Guard) bool { return g.Stage() == stage })
 }
 
 func writeSettings(w io.Writer, plan rebound.Plan, backoff waits) {

@@ -124,10 +124,10 @@ func (t *timeline) notes() []string {
 	if last > 0 && p.MaxRetryAfter > 0 {
 		notef("A server's Retry-After can lengthen each wait, to at most %v.", p.MaxRetryAfter)
 	}
-	if last > 0 && settingOf(p, "failover") != "off" {
+	if last > 0 && hasGuard(p, rebound.StageFailover) {
 		notef("A retry on an endpoint that the call has not tried skips its wait.")
 	}
-	if settingOf(p, "ratelimit") != "off" || settingOf(p, "bulkhead") != "off" {
+	if hasGuard(p, rebound.StageRateLimit) || hasGuard(p, rebound.StageBulkhead) {
 		notef("Waiting for the rate limit or the bulkhead comes on top.")
 	}
 
@@ -151,7 +151,7 @@ func (t *timeline) notes() []string {
 	if last > 0 && p.AttemptTimeout == 0 && cmp.Or(p.MaxElapsed, t.deadline) > 0 {
 		notef("Warning: one attempt that hangs can use up the overall limit. Set attempt_timeout.")
 	}
-	if p.AttemptTimeout == 0 && settingOf(p, "read_timeout") != "none" {
+	if p.AttemptTimeout == 0 && p.ReadTimeout > 0 {
 		notef("Warning: read_timeout covers only the body. Set attempt_timeout to limit the wait for the headers.")
 	}
 	return notes

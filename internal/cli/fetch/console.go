@@ -14,6 +14,7 @@ import (
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/cli"
+	"github.com/rebound/rebound/internal/neterr"
 	"github.com/rebound/rebound/internal/redact"
 )
 
@@ -97,7 +98,7 @@ func (c *console) givingUp(_ context.Context, r rebound.Record) {
 	switch r.Reason {
 	case rebound.ReasonUnsafe:
 		method := r.Final.Request.Method
-		if r.Final.Cause() == "connect" {
+		if r.Final.Err != nil && neterr.Of(r.Final.Err).BeforeRequest() {
 			c.notef("a %s is sent only once; --allow-unsent repeats one that never had a connection", method)
 			return
 		}

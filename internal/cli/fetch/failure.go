@@ -1,94 +1,114 @@
 package fetch
 
 import (
-	"compress/flate"
-	"compress/gzip"
-	"crypto/tls"
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
 	"net"
 	"net/http"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/cli"
 	"github.com/rebound/rebound/internal/cli/exit"
+	"github.com/rebound/rebound/internal/neterr"
 )
 
-// sendFailure gives curl's exit code to a call that got no response. Only the
-// last attempt counts: the error also holds those before it.
-func sendFailure(err error) error {
-	last := rebound.RecordOf(nil, err).Final
-	if last.Err == nil {
-		return exit.Wrap(exit.Usage, err) // an invalid option
+// sendFailure gives curl's exit code to a call that got no response. record is
+// what the transport gave up with, and is empty if it refused an option.
+func sendFailure(err error, record rebound.Record) error {
+	err = lastError(err)
+	code := sendExitCode(err)
+	switch {
+	case record.Final.Err == nil:
+		code = exit.Usage
+	case record.Final.Outcome == rebound.OutcomeAborted && code != exit.Timeout:
+		code = exit.Read // the fault is the upload's, whatever its error looks like
 	}
-	return exit.Wrap(sendExitCode(last), inPlainWords(last.Err))
+	return exit.Wrap(code, inPlainWords(err))
 }
 
-func sendExitCode(a rebound.Attempt) int {
-	op := ""
-	if opErr, ok := errors.AsType[*net.OpError](a.Err); ok {
-		op = opErr.Op
+// lastError leaves out the errors of earlier attempts, which err may also hold.
+func lastError(err error) error {
+	if retried, ok := errors.AsType[*rebound.Error](err); ok {
+		return cmp.Or(retried.Record.Final.Err, err)
 	}
-	switch cause := a.Cause(); {
-	case is[bodyError](a.Err):
-		return bodyExitCode(a)
-	case cause == "dns" && op == "proxyconnect":
-		return exit.ResolveProxy
-	case cause == "dns":
-		return exit.Resolve
-	case cause == "timeout":
-		return exit.Timeout
-	case is[*tls.CertificateVerificationError](a.Err):
-		return exit.Certificate
-	case errors.Is(a.Err, errHandshake):
-		return exit.TLS
-	case cause == "connect", cause == "refused":
+	return err
+}
+
+func sendExitCode(err error) int {
+	switch kind, op := neterr.Of(err), failedOperation(err); {
+	case is[*rebound.RefusedError](err):
 		return exit.Connect
-	case is[*fs.PathError](a.Err), a.Outcome == rebound.OutcomeAborted:
+	case is[bodyError](err):
+		return bodyExitCode(err)
+	case kind == neterr.UnknownName, kind == neterr.LookupFailed:
+		if op == "proxyconnect" {
+			return exit.ResolveProxy
+		}
+		return exit.Resolve
+	case kind == neterr.Timeout:
+		return exit.Timeout
+	case kind == neterr.Certificate:
+		return exit.Certificate
+	case errors.Is(err, errHandshake):
+		return exit.TLS
+	case kind == neterr.Connect, kind == neterr.BadAddress, kind == neterr.ProxyRefusal:
+		return exit.Connect
+	case is[*fs.PathError](err):
 		return exit.Read
-	case errors.Is(a.Err, io.EOF), strings.Contains(a.Err.Error(), "server closed idle connection"):
+	case kind == neterr.HungUp:
 		return exit.EmptyReply
+	case kind == neterr.BadReply, kind == neterr.HugeHeaders:
+		return exit.BadReply
 	case op == "write", op == "readfrom":
 		return exit.Send
-	case cause == "other" && strings.Contains(a.Err.Error(), "HTTP/1.x transport connection broken"):
-		return exit.BadReply
 	}
 	return exit.Receive
 }
 
 // downloadFailure gives curl's exit code to a body that broke after n bytes.
 func downloadFailure(err error, n int64) error {
-	record := rebound.RecordOf(nil, err)
-	last, code, hint := record.Final, bodyExitCode(record.Final), ""
-	if len(record.Attempts) == 1 && !is[*rebound.Error](err) && code != exit.Encoding {
+	last := lastError(err)
+	code, hint := bodyExitCode(last), ""
+	if !is[*rebound.Error](err) && code != exit.Encoding {
 		hint = "\nit is not resumed: that takes retries, and a GET whose answer has a strong ETag or Last-Modified; " +
 			"without one, --buffer-response retries it from the start"
 	}
-	return exit.Errorf(code, "the download broke after %s: %w%s", humanize.IBytes(uint64(n)), inPlainWords(last.Err), hint)
+	return exit.Errorf(code, "the download broke after %s: %w%s", humanize.IBytes(uint64(n)), inPlainWords(last), hint)
 }
 
-func bodyExitCode(a rebound.Attempt) int {
-	switch opErr, _ := errors.AsType[*net.OpError](a.Err); {
-	case a.Cause() == "timeout":
+func bodyExitCode(err error) int {
+	switch kind := neterr.Of(err); {
+	case kind == neterr.Timeout:
 		return exit.Timeout
-	case errors.Is(a.Err, gzip.ErrHeader), errors.Is(a.Err, gzip.ErrChecksum), is[flate.CorruptInputError](a.Err):
+	case kind == neterr.CorruptGzip:
 		return exit.Encoding
-	case opErr != nil && opErr.Op == "read":
+	case failedOperation(err) == "read":
 		return exit.Receive
 	}
 	return exit.Partial
 }
 
-// inPlainWords explains the errors whose whole text is "EOF" or little more.
+// failedOperation returns the Op of the [net.OpError] in err, if there is one. curl
+// has a code for each direction, and one for the name of a proxy.
+func failedOperation(err error) string {
+	if opErr, ok := errors.AsType[*net.OpError](err); ok {
+		return opErr.Op
+	}
+	return ""
+}
+
+// inPlainWords explains the errors whose text is "EOF" or little more.
 func inPlainWords(err error) error {
-	switch err.Error() {
-	case io.EOF.Error():
+	switch {
+	case errors.Is(err, errHandshake):
+		return err
+	case neterr.Of(err) == neterr.HungUp:
 		return errors.New("the server closed the connection without an answer")
-	case io.ErrUnexpectedEOF.Error():
+	case errors.Is(err, io.ErrUnexpectedEOF):
 		return errors.New("the connection closed too early")
 	}
 	return err

@@ -23,7 +23,7 @@ import (
 	"github.com/rebound/rebound/internal/cli/request"
 )
 
-// command holds the flags of "rebound fetch".
+// command holds the flags of "rebound fetch", and runs it once.
 type command struct {
 	request    request.Flags
 	policy     policy.Flags
@@ -37,6 +37,8 @@ type command struct {
 	maxTime            time.Duration
 
 	silent, showError, verbose, noProgress bool
+
+	gaveUp rebound.Record // of the latest request, and empty if that did not fail
 }
 
 // NewCommand returns "rebound fetch".
@@ -141,7 +143,10 @@ func (f *command) fetch(ctx context.Context, cmd *cobra.Command, rawURL string) 
 	if err != nil {
 		return err
 	}
-	transport := rebound.NewTransport(base, append(options, rebound.WithListener(stderr.listener()))...)
+	// An error that was not retried is the base's own, and carries no record.
+	keepRecord := rebound.Listener{OnGiveUp: func(_ context.Context, r rebound.Record) { f.gaveUp = r }}
+	options = append(options, rebound.WithListener(stderr.listener()), rebound.WithListener(keepRecord))
+	transport := rebound.NewTransport(base, options...)
 
 	req, err := f.request.Build(rebound.Override(ctx, f.policy.Overrides...), rawURL, cmd.InOrStdin())
 	if err != nil {
@@ -186,9 +191,10 @@ func (f *command) send(transport http.RoundTripper, req *http.Request, out *outp
 		// needs none to replay bytes or a file.
 		once := *req
 		once.GetBody = nil
+		f.gaveUp = rebound.Record{}
 		resp, err := transport.RoundTrip(&once)
 		if err != nil {
-			return nil, sendFailure(err)
+			return nil, sendFailure(err, f.gaveUp)
 		}
 		if f.include || f.head {
 			err = out.writeHead(resp)
@@ -222,7 +228,7 @@ func copyBody(out *output, resp *http.Response) error {
 // success takes the place of a file: an error page is not the download.
 func (f *command) conclude(resp *http.Response, out *output, stderr *console) error {
 	status := resp.StatusCode
-	gaveUp := rebound.RecordOf(resp, nil).Reason != rebound.ReasonAnswered // a fallback may say 200
+	gaveUp := f.gaveUp.Reason != "" // a fallback may say 200
 	switch {
 	case status == http.StatusNotModified && out.replaces:
 		stderr.notef("%s is kept: the server answered %s", f.output, cli.StatusText(status))

@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
-	"net/url"
-	"strings"
 
 	"github.com/rebound/rebound/internal/cli/exit"
 	"github.com/rebound/rebound/internal/cli/request"
+	"github.com/rebound/rebound/internal/hostkey"
 )
 
 // A redirectChain follows redirects by curl's rules. Those of http.Client
@@ -33,10 +32,10 @@ func (c *redirectChain) next(prev *http.Request, resp *http.Response) (*http.Req
 	}
 	req := c.first.Clone(c.first.Context())
 	req.URL = target
-	if !strings.EqualFold(target.Hostname(), c.first.URL.Hostname()) {
+	if hostkey.Of(target).Name != hostkey.Of(c.first.URL).Name {
 		req.Host = ""
 	}
-	if originOf(target) != originOf(c.first.URL) {
+	if !hostkey.SameOrigin(target, c.first.URL) {
 		for name := range req.Header {
 			if holdsSecret(name) {
 				req.Header.Del(name)
@@ -62,12 +61,4 @@ func (c *redirectChain) next(prev *http.Request, resp *http.Response) (*http.Req
 		err = exit.Errorf(exit.Rewind, "cannot follow the redirect: the upload came from a stream, which cannot be read again")
 	}
 	return req, err
-}
-
-func originOf(u *url.URL) string {
-	defaultPort := "80"
-	if u.Scheme == "https" {
-		defaultPort = "443"
-	}
-	return u.Scheme + " " + strings.ToLower(u.Hostname()) + " " + cmp.Or(u.Port(), defaultPort)
 }

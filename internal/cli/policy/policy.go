@@ -4,16 +4,19 @@ package policy
 
 import (
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/config"
 	"github.com/rebound/rebound/internal/cli"
 	"github.com/rebound/rebound/internal/cli/exit"
+	"github.com/rebound/rebound/internal/defaults"
 	"github.com/rebound/rebound/internal/spelling"
 )
 
@@ -47,12 +50,13 @@ func (p *Flags) Register(flags *pflag.FlagSet) {
 	}
 
 	flags.Func("config", "take settings from this YAML `file`; flags win over it", cli.SetPath(&p.File))
-	value("retry", "retry up to `n` times after the first attempt (default 4)", retryOption)
+	value("retry", withDefault("retry up to `n` times after the first attempt", defaults.MaxAttempts-1), retryOption)
 	value("retry-max-time", "start no retry later than this `time`", parsedBy(cli.ParseSeconds, rebound.WithMaxElapsed))
 	value("retry-delay", "wait this same `time` before each retry", parsedBy(cli.ParseSeconds, delayOption))
-	value("backoff", "waits that double, with jitter: `first[,longest]` (default 0.2,10)", backoffOption)
-	value("retry-status", "the `statuses` to retry, as in '429,5xx', or none (default 408,429,500,502-504)", statusOption)
-	value("max-retry-after", "give up if the server asks to wait longer than this `time` (default 60)",
+	value("backoff", withDefault("waits that double, with jitter: `first[,longest]`",
+		defaults.FirstWait.Seconds(), defaults.LongestWait.Seconds()), backoffOption)
+	value("retry-status", withDefault("the `statuses` to retry, as in '429,5xx', or none", defaults.Statuses()...), statusOption)
+	value("max-retry-after", withDefault("give up if the server asks to wait longer than this `time`", defaults.MaxRetryAfter.Seconds()),
 		parsedBy(cli.ParseSeconds, rebound.WithMaxRetryAfter))
 
 	toggle("idempotency-key", "give a POST or PATCH a random Idempotency-Key, and repeat it", rebound.WithIdempotencyKeys)
@@ -64,13 +68,16 @@ func (p *Flags) Register(flags *pflag.FlagSet) {
 		return rebound.AllowWhen(nil)
 	})
 
-	value("connect-timeout", "the most `time` for each attempt to connect (default 30)", parsedBy(cli.ParseSeconds, rebound.WithConnectTimeout))
+	value("connect-timeout", withDefault("the most `time` for each attempt to connect", defaultConnectTimeout.Seconds()),
+		parsedBy(cli.ParseSeconds, rebound.WithConnectTimeout))
 	value("attempt-timeout", "the most `time` for each attempt to get its headers", parsedBy(cli.ParseSeconds, rebound.WithAttemptTimeout))
 	value("read-timeout", "the most `time` that a download may be silent", parsedBy(cli.ParseSeconds, rebound.WithReadTimeout))
 	toggle("no-resume", "do not resume a broken download", func(off bool) rebound.Option { return rebound.WithResume(!off) })
 	value("buffer-response", "hold back a response up to this `size`, and retry if it is cut", parsedBy(config.ParseSize, rebound.WithBufferedResponse))
-	value("body-buffer", "record a piped upload up to this `size`, to send it again (default 1GiB)",
-		parsedBy(config.ParseSize, func(total int64) rebound.Option { return rebound.WithBodyBuffer(min(total, 1<<20), total) }))
+	value("body-buffer", withDefault("record a piped upload up to this `size`, to send it again", humanize.IBytes(defaults.BodyTotal)),
+		parsedBy(config.ParseSize, func(total int64) rebound.Option {
+			return rebound.WithBodyBuffer(min(total, defaults.BodyMemory), total)
+		}))
 
 	flags.Bool("retry-connrefused", false, "accepted as in curl, but always on")
 }
@@ -81,6 +88,15 @@ func (p *Flags) RegisterForEnqueue(flags *pflag.FlagSet) {
 		p.add(parsedBy(strconv.ParseBool, rebound.WithIdempotencyKeys)))
 	flags.Func("allow-method", "accept these `methods` with no key, though the server may apply one twice", p.add(methodsOption))
 	flags.Func("config", "take keys and allowed methods from this YAML `file`", cli.SetPath(&p.File))
+}
+
+// withDefault adds to the help of a flag whose default pflag does not know.
+func withDefault[T any](usage string, values ...T) string {
+	texts := make([]string, len(values))
+	for i, value := range values {
+		texts[i] = fmt.Sprint(value)
+	}
+	return usage + " (default " + strings.Join(texts, ",") + ")"
 }
 
 type optionParser func(text string) (rebound.Option, error)
@@ -119,7 +135,7 @@ func delayOption(d time.Duration) rebound.Option {
 }
 
 func backoffOption(text string) (rebound.Option, error) {
-	backoff, err := cli.ParseBackoff(text, 10*time.Second, 0.5)
+	backoff, err := cli.ParseBackoff(text, defaults.LongestWait, defaults.WaitJitter)
 	return rebound.WithBackoff(backoff), err
 }
 
