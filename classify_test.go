@@ -1,7 +1,6 @@
 package rebound_test
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -14,16 +13,13 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/net/dns/dnsmessage"
-	"golang.org/x/net/http2"
-	"golang.org/x/net/http2/hpack"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/h2test"
 	"github.com/rebound/rebound/internal/testenv"
 	"github.com/rebound/rebound/reboundtest"
 )
@@ -73,19 +69,17 @@ func TestTLSRejectionsAreNotRetried(t *testing.T) {
 	assert.ErrorIs(t, once(rebound.NewPool(), strings.Replace(h1.serve(t).URL, "http:", "https:", 1)), http.ErrSchemeMismatch)
 }
 
+// The codes of a DNS answer (RFC 1035, section 4.1.1).
+const dnsFailure, dnsNoSuchName = 2, 3
+
 // fakeDNS is a pool whose every lookup gets this code, from no server at all.
-func fakeDNS(code dnsmessage.RCode) *http.Transport {
+func fakeDNS(code byte) *http.Transport {
 	answer := func(conn net.Conn) {
-		defer conn.Close() //nolint:errcheck // A pipe.
-		buf := make([]byte, 1024)
-		n, _ := conn.Read(buf)
-		var m dnsmessage.Message
-		if n < 2 || m.Unpack(buf[2:n]) != nil {
-			return
-		}
-		m.Response, m.RecursionAvailable, m.RCode = true, true, code
-		packed, _ := m.Pack()
-		_, _ = conn.Write(append([]byte{0, byte(len(packed))}, packed...))
+		defer conn.Close()            //nolint:errcheck // A pipe.
+		message := make([]byte, 1024) // two bytes of length, two of id, and then the flags
+		n, _ := conn.Read(message)
+		message[4], message[5] = message[4]|0x80, 0x80|code // an answer, from a server that recurses
+		_, _ = conn.Write(message[:n])
 	}
 	resolver := &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
 		client, server := net.Pipe()
@@ -96,9 +90,9 @@ func fakeDNS(code dnsmessage.RCode) *http.Transport {
 }
 
 func TestAnUnknownHostIsPermanentButAFailedLookupIsNot(t *testing.T) {
-	get(t, clientOn(fakeDNS(dnsmessage.RCodeNameError)), "http://service.test./").fails(t, 1, rebound.ReasonPermanent)
+	get(t, clientOn(fakeDNS(dnsNoSuchName)), "http://service.test./").fails(t, 1, rebound.ReasonPermanent)
 
-	r := get(t, clientOn(fakeDNS(dnsmessage.RCodeServerFailure)), "http://service.test./")
+	r := get(t, clientOn(fakeDNS(dnsFailure)), "http://service.test./")
 	r.fails(t, 3, rebound.ReasonAttempts)
 	assert.Equal(t, "dns", r.Final.Cause())
 }
@@ -176,62 +170,17 @@ func TestAnErrorMadeFromAResponseIsJudgedByItsStatus(t *testing.T) {
 	get(t, failing(503), anyURL).fails(t, 3, rebound.ReasonAttempts)
 }
 
-// frameServer speaks HTTP/2 frame by frame. It reads each request to its end, and
-// answers 200 with the body unless misbehave has dealt with it.
-func frameServer(t *testing.T, misbehave func(n int32, f *http2.Framer, stream uint32) bool) (*httptest.Server, *atomic.Int32) {
-	var requests atomic.Int32
-	serve := func(_ *http.Server, conn *tls.Conn, _ http.Handler) {
-		_, _ = io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))
-		f := http2.NewFramer(conn, conn)
-		_ = f.WriteSettings()
-		var body []byte
-		for {
-			frame, err := f.ReadFrame()
-			if err != nil {
-				return
-			}
-			if data, ok := frame.(*http2.DataFrame); ok {
-				body = append(body, data.Data()...)
-			}
-			if ending, ok := frame.(interface{ StreamEnded() bool }); !ok || !ending.StreamEnded() {
-				continue
-			}
-			if stream := frame.Header().StreamID; !misbehave(requests.Add(1), f, stream) {
-				var block bytes.Buffer
-				_ = hpack.NewEncoder(&block).WriteField(hpack.HeaderField{Name: ":status", Value: "200"})
-				_ = f.WriteHeaders(http2.HeadersFrameParam{StreamID: stream, BlockFragment: block.Bytes(), EndHeaders: true})
-				_ = f.WriteData(stream, true, body)
-			}
-			body = nil
-		}
-	}
-	srv := httptest.NewUnstartedServer(nil)
-	srv.EnableHTTP2 = true
-	srv.Config.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){"h2": serve}
-	srv.StartTLS()
-	t.Cleanup(func() { srv.CloseClientConnections(); srv.Close() })
-	return srv, &requests
-}
-
-var http2Faults = map[string]func(f *http2.Framer, stream uint32) error{
-	"GOAWAY excluding the stream": func(f *http2.Framer, _ uint32) error { return f.WriteGoAway(0, http2.ErrCodeNo, nil) },
-	"GOAWAY with an error":        func(f *http2.Framer, _ uint32) error { return f.WriteGoAway(0, http2.ErrCodeInternal, nil) },
-	"REFUSED_STREAM":              func(f *http2.Framer, s uint32) error { return f.WriteRSTStream(s, http2.ErrCodeRefusedStream) },
-	"PROTOCOL_ERROR":              func(f *http2.Framer, s uint32) error { return f.WriteRSTStream(s, http2.ErrCodeProtocol) },
-	"INTERNAL_ERROR":              func(f *http2.Framer, s uint32) error { return f.WriteRSTStream(s, http2.ErrCodeInternal) },
-}
-
 func TestHTTP2FaultsAreRetriedWithTheWholeBody(t *testing.T) {
-	for name, fault := range http2Faults {
-		t.Run(name, func(t *testing.T) {
+	for _, fault := range h2test.Faults {
+		t.Run(fault.Name, func(t *testing.T) {
 			for _, body := range []io.Reader{strings.NewReader("data"), streamOf("data")} {
-				srv, requests := frameServer(t, func(n int32, f *http2.Framer, s uint32) bool { return n == 1 && fault(f, s) == nil })
+				srv := h2test.Start(t, fault, 1)
 
-				r := do(clientOn(srv.Client().Transport), request(t, "PUT", srv.URL, body))
+				r := do(clientOn(srv.Pool), request(t, "PUT", srv.URL, body))
 
 				require.NoError(t, r.err)
 				assert.Equal(t, "data", r.body)
-				assert.EqualValues(t, 2, requests.Load())
+				assert.Equal(t, 2, srv.Requests())
 			}
 		})
 	}

@@ -13,9 +13,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/net/http2"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/h2test"
 )
 
 func TestAPostIsSentOnceWhateverTheFailure(t *testing.T) {
@@ -41,13 +41,13 @@ func TestAPostIsSentOnceWhateverTheFailure(t *testing.T) {
 
 func TestAStreamedPostGetsNoGetBodyForNetHTTPToResendWith(t *testing.T) {
 	hook := rebound.WithBeforeAttempt(func(*http.Request, rebound.Attempt) error { return nil })
-	for name, fault := range http2Faults {
+	for _, fault := range h2test.Faults {
 		for _, option := range []rebound.Option{{}, hook, rebound.AllowWhen(rebound.NeverSent)} {
-			srv, requests := frameServer(t, func(_ int32, f *http2.Framer, s uint32) bool { return fault(f, s) == nil })
+			srv := h2test.Start(t, fault, 100)
 
-			do(clientOn(srv.Client().Transport, option), request(t, "POST", srv.URL, streamOf("pay"))).fails(t, 1, rebound.ReasonUnsafe)
+			do(clientOn(srv.Pool, option), request(t, "POST", srv.URL, streamOf("pay"))).fails(t, 1, rebound.ReasonUnsafe)
 
-			assert.EqualValues(t, 1, requests.Load(), name)
+			assert.Equal(t, 1, srv.Requests(), fault.Name)
 		}
 	}
 }
@@ -156,19 +156,19 @@ func TestABlankKeyDoesNotLetNetHTTPResendAPost(t *testing.T) {
 }
 
 func TestOverHTTP2APostIsResentOnlyIfTheServerDidNotProcessIt(t *testing.T) {
-	for name, fault := range http2Faults {
-		t.Run(name, func(t *testing.T) {
+	for _, fault := range h2test.Faults {
+		t.Run(fault.Name, func(t *testing.T) {
 			t.Parallel()
-			post := func(faults int32) (result, int32) {
-				srv, requests := frameServer(t, func(n int32, f *http2.Framer, s uint32) bool { return n <= faults && fault(f, s) == nil })
-				r := do(clientOn(srv.Client().Transport), request(t, "POST", srv.URL, strings.NewReader("pay")))
-				return r, requests.Load()
+			post := func(faults int) (result, int) {
+				srv := h2test.Start(t, fault, faults)
+				r := do(clientOn(srv.Pool), request(t, "POST", srv.URL, strings.NewReader("pay")))
+				return r, srv.Requests()
 			}
 
 			r, sent := post(1)
-			if name != "REFUSED_STREAM" && name != "GOAWAY excluding the stream" {
+			if !fault.Unprocessed {
 				r.fails(t, 1, rebound.ReasonUnsafe)
-				assert.EqualValues(t, 1, sent)
+				assert.Equal(t, 1, sent)
 				return
 			}
 			r.is(t, 200, 1, rebound.ReasonAnswered)
@@ -176,7 +176,7 @@ func TestOverHTTP2APostIsResentOnlyIfTheServerDidNotProcessIt(t *testing.T) {
 
 			r, sent = post(100)
 			r.fails(t, 1, rebound.ReasonUnsafe)
-			assert.EqualValues(t, 5, sent)
+			assert.Equal(t, 5, sent)
 		})
 	}
 }
