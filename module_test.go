@@ -94,3 +94,9 @@ func TestTheRootAndTheGuardsAddOnlyCleanhttpXTimeAndTestLibrariesToAModuleGraph(
 		"github.com/jarcoal/httpmock", "github.com/stretchr/testify", "go.uber.org/goleak", "go.yaml.in/yaml/v3", // for tests
 	}, graph)
 }
+
+// The workspace lends every module the requirements of the others.
+func TestTheRootModuleAndItsTestsNeedNoWorkspace(t *testing.T) {
+	t.Setenv("GOWORK", "off")
+	assert.Contains(t, testenv.Run(t, ".", "go", "list", "-deps", "-test", "./..."), module+"/failover\n")
+}
