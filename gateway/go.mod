@@ -3,8 +3,12 @@ module github.com/rebound/rebound/gateway
 go 1.26.0
 
 require (
+	github.com/rebound/rebound v0.0.0-20270102182146-e2a2a9dcfdc1
+	github.com/rebound/rebound/config v0.0.0-20270102182146-e2a2a9dcfdc1
+	github.com/rebound/rebound/otelrebound v0.0.0-20270102182146-e2a2a9dcfdc1
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
+	golang.org/x/net v0.64.0
 )
 
 require (
@@ -20,7 +24,6 @@ require (
 	go.opentelemetry.io/otel/metric v1.48.0 // indirect
 	go.opentelemetry.io/otel/trace v1.48.0 // indirect
 	go.yaml.in/yaml/v3 v3.0.6 // indirect
-	golang.org/x/net v0.64.0 // indirect
 	golang.org/x/text v0.44.0 // indirect
 	golang.org/x/time v0.16.0 // indirect
 )
