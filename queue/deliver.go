@@ -59,6 +59,7 @@ func (q *Queue) deliver(ctx context.Context, e Entry) Progress {
 	defer cancel()
 	resp, end, err := q.send(rebound.Override(attempt, oneDelivery...), r)
 	if err != nil && ctx.Err() != nil {
+		e.Due = time.Now() // the stored time may be that of a clock which has since been set back
 		return e.Progress
 	}
 	before := e.Deliveries

@@ -2,6 +2,7 @@ package sqlite
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"maps"
 	"math/rand/v2"
@@ -60,14 +61,14 @@ func (c *consumer) Ready() <-chan struct{} { return c.store.ready }
 func (c *consumer) Claim(ctx context.Context, admit func(host string) bool) ([]queue.Claim, error) {
 	var taken []row
 	var until time.Time
-	token := rand.Int64()
+	token, answers := rand.Int64(), admissions{admit, map[string]int{}}
 	err := c.store.writer.writeThrough(ctx, func(w *writer) {
-		now := time.Now()
-		until = now.Add(leaseTime)
-		for _, seq := range c.pick(w, now.UnixMicro(), admit) {
-			taken = append(taken, row{})
-			w.query(taken[len(taken)-1].scan, selectRows+`WHERE seq = ?`, seq)
-			w.exec(`UPDATE entries SET due = ?, lease = ? WHERE seq = ?`, until.UnixMicro(), token, seq)
+		taken, until = nil, w.clock.at.Add(leaseTime)
+		for _, seq := range c.pick(w, w.clock.now.UnixMicro(), answers.fromTheStart()) {
+			var r row
+			w.query(func(rows *sql.Rows) error { return r.scan(rows, w.clock.ahead) }, selectRows+`WHERE seq = ?`, seq)
+			w.exec(`UPDATE entries SET due = ?, lease = ? WHERE seq = ?`, w.clock.storeTime(until).UnixMicro(), token, seq)
+			taken = append(taken, r)
 		}
 	})
 	if err != nil {
@@ -78,6 +79,27 @@ func (c *consumer) Claim(ctx context.Context, admit func(host string) bool) ([]q
 		claims[i] = c.hold(r, token, until)
 	}
 	return claims, nil
+}
+
+// admissions keeps the slots that a worker has granted, for a transaction that is
+// tried again.
+type admissions struct {
+	admit   func(host string) bool
+	granted map[string]int
+}
+
+func (a admissions) fromTheStart() (admit func(host string) bool) {
+	used := map[string]int{}
+	return func(host string) bool {
+		if used[host] == a.granted[host] {
+			if !a.admit(host) {
+				return false
+			}
+			a.granted[host]++
+		}
+		used[host]++
+		return true
+	}
 }
 
 // pick deals out due entries to the hosts at the front of the line, one each in
@@ -127,14 +149,18 @@ func (c *consumer) hold(r row, token int64, until time.Time) queue.Claim {
 
 func (c *consumer) settle(ctx context.Context, l *lease, p queue.Progress) error {
 	var ours bool
-	err := c.store.writer.write(ctx, func(w *writer) {
+	err := c.store.writer.write(ctx, change{apply: func(w *writer) {
 		if p.State == queue.Delivered {
 			ours = w.exec(`DELETE FROM entries WHERE seq = ? AND lease = ?`, l.seq, l.token)
+			w.noteDeletion()
 			return
 		}
+		if w.full && p.State == queue.Pending {
+			p.Error = "" // the texts of a whole backlog would use up the room
+		}
 		ours = w.exec(`UPDATE entries SET due = ?, lease = NULL, deliveries = ?, status = ?, error = ? WHERE seq = ? AND lease = ?`,
-			dueOf(p), p.Deliveries, p.Status, p.Error, l.seq, l.token)
-	})
+			w.clock.dueOf(p), p.Deliveries, p.Status, p.Error, l.seq, l.token)
+	}})
 	if err == nil && !ours {
 		return errLeaseLost
 	}
@@ -158,12 +184,12 @@ func (c *consumer) renew() {
 	}
 	var until time.Time
 	ours := make([]bool, len(leases))
-	err := c.store.writer.write(c.ctx, func(w *writer) {
-		until = time.Now().Add(leaseTime)
+	err := c.store.writer.write(c.ctx, change{apply: func(w *writer) {
+		until = w.clock.at.Add(leaseTime)
 		for i, l := range leases {
-			ours[i] = w.exec(`UPDATE entries SET due = ? WHERE seq = ? AND lease = ?`, until.UnixMicro(), l.seq, l.token)
+			ours[i] = w.exec(`UPDATE entries SET due = ? WHERE seq = ? AND lease = ?`, w.clock.storeTime(until).UnixMicro(), l.seq, l.token)
 		}
-	})
+	}})
 	if err != nil {
 		return // the next renewal may succeed; if none does, the leases expire
 	}

@@ -32,19 +32,22 @@ const (
 //go:embed schema.sql
 var schema string
 
+// locate returns the real file at path, beside which SQLite keeps the log. It
+// creates one that is missing.
+func locate(path string) (string, error) {
+	if err := create(path); err != nil {
+		return "", err
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
+}
+
 // openDatabase returns the database at path, which it has found to be a queue or
 // has made one.
 func openDatabase(ctx context.Context, path string) (*sql.DB, error) {
-	if err := create(path); err != nil {
-		return nil, err
-	}
-	path, err := filepath.Abs(path)
-	if err == nil {
-		path, err = filepath.EvalSymlinks(path) // SQLite keeps the log beside the real file
-	}
-	if err != nil {
-		return nil, err
-	}
 	blank, err := inspect(ctx, path)
 	if err == nil && blank {
 		err = os.Chmod(path, 0o600) // SQLite gives the log and its index the same mode
@@ -52,7 +55,8 @@ func openDatabase(ctx context.Context, path string) (*sql.DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db, err := connect(path, "mode=rw&_txlock=immediate&_synchronous=FULL&_pragma=fullfsync(1)&_pragma=journal_size_limit(67108864)")
+	db, err := connect(path, "mode=rw&_txlock=immediate&_synchronous=FULL&_pragma=fullfsync(1)&_pragma=journal_size_limit(67108864)"+
+		"&_pragma=secure_delete(ON)&_pragma=temp_store(MEMORY)") // no request goes to a temporary file
 	if err != nil {
 		return nil, err
 	}
@@ -177,9 +181,11 @@ func initialize(ctx context.Context, db *sql.DB) error {
 	return tx.Commit()
 }
 
-func codeOf(err error) int {
+func codeOf(err error) int { return extendedCodeOf(err) & 0xff }
+
+func extendedCodeOf(err error) int {
 	if e, ok := errors.AsType[*driver.Error](err); ok {
-		return e.Code() & 0xff // the primary code
+		return e.Code()
 	}
 	return codes.SQLITE_OK
 }

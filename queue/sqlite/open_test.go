@@ -75,6 +75,7 @@ func TestAFileThatIsNotASoundStoreIsRefusedAndLeftUntouched(t *testing.T) {
 			c.make(t, path)
 			before := read(t, path)
 			infoBefore, _ := os.Stat(path)
+			filesBefore, _ := filepath.Glob(path + "*")
 
 			_, err := sqlite.Open(t.Context(), path)
 			assert.ErrorIs(t, err, queue.ErrFormat)
@@ -83,8 +84,8 @@ func TestAFileThatIsNotASoundStoreIsRefusedAndLeftUntouched(t *testing.T) {
 			assert.Equal(t, before, read(t, path))
 			info, _ := os.Stat(path)
 			assert.Equal(t, infoBefore.Mode(), info.Mode())
-			files, _ := os.ReadDir(filepath.Dir(path))
-			assert.Len(t, files, 1)
+			files, _ := filepath.Glob(path + "*")
+			assert.Equal(t, filesBefore, files)
 		})
 	}
 }

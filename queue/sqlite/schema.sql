@@ -1,4 +1,8 @@
 -- Version 1. Times are microseconds since 1970.
+--
+-- The first write adds the table clock (ahead, seen), with one row: see clock.go.
+-- All times but added are ahead of the system's by clock.ahead, which is 0 unless
+-- the system's clock has jumped.
 
 CREATE TABLE entries (
     seq        INTEGER PRIMARY KEY,

@@ -7,6 +7,10 @@
 //
 // A worker holds each request under a lease of ten seconds, which it renews. If
 // the worker dies, another takes the request when the lease runs out.
+//
+// A request that is delivered or dropped is erased from the file and its log within
+// seconds, and the file shrinks. A file beside it keeps room on the disk, so that
+// workers can go on when that is full.
 package sqlite
 
 import (
@@ -41,7 +45,15 @@ type Store struct {
 // refused with [queue.ErrFormat], and left as it is. Damage deep inside a store of
 // more than 32 MiB is reported in the same way when it is met.
 func Open(ctx context.Context, path string) (*Store, error) {
-	db, err := openDatabase(ctx, path)
+	file, err := locate(path)
+	if err != nil {
+		return nil, explain(path, err)
+	}
+	db, err := openDatabase(ctx, file)
+	if isFull(err) { // even reading takes room, for the index of the log
+		spareOf(file).release(roomStep)
+		db, err = openDatabase(ctx, file)
+	}
 	if err != nil {
 		return nil, explain(path, err)
 	}
@@ -49,8 +61,12 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	if err != nil {
 		return nil, explain(path, errors.Join(err, db.Close()))
 	}
-	s := &Store{path: path, db: db, writer: newWriter(path, conn), ready: make(chan struct{}, 1)}
-	s.close = sync.OnceValue(func() error { return explain(path, errors.Join(s.writer.close(), db.Close())) })
+	s := &Store{path: path, db: db, writer: newWriter(path, file, conn), ready: make(chan struct{}, 1)}
+	s.close = sync.OnceValue(func() error {
+		err := errors.Join(s.writer.close(), db.Close())
+		_ = spareOf(file).grow(workingRoom) // on a full disk, takes back what the index of the log held
+		return explain(path, err)
+	})
 	return s, nil
 }
 
@@ -60,11 +76,11 @@ func (s *Store) Close() error { return s.close() }
 // Add implements [queue.Store].
 func (s *Store) Add(ctx context.Context, e queue.Entry) error {
 	defer s.wake()
-	return s.writer.write(ctx, func(w *writer) {
+	return s.writer.write(ctx, change{adds: true, apply: func(w *writer) {
 		w.exec(`INSERT INTO entries (id, host, added, due, deliveries, status, error) VALUES (?, ?, ?, ?, ?, ?, ?)`,
-			e.ID, e.Host, e.Added.UnixMicro(), dueOf(e.Progress), e.Deliveries, e.Status, e.Error)
+			e.ID, e.Host, e.Added.UnixMicro(), w.clock.dueOf(e.Progress), e.Deliveries, e.Status, e.Error)
 		w.exec(`INSERT INTO requests VALUES (last_insert_rowid(), ?)`, e.Request)
-	})
+	}})
 }
 
 func (s *Store) wake() {
@@ -95,6 +111,7 @@ func (s *Store) Entries(ctx context.Context, f queue.Filter) iter.Seq2[queue.Ent
 }
 
 func (s *Store) page(ctx context.Context, f queue.Filter, after int64) ([]row, error) {
+	ahead := readOffset(ctx, s.db)
 	condition, args := nextPage(f, after)
 	rows, err := s.db.QueryContext(ctx, selectRows+condition, args...)
 	if err != nil {
@@ -104,7 +121,7 @@ func (s *Store) page(ctx context.Context, f queue.Filter, after int64) ([]row, e
 	var page []row
 	for size := 0; size < pageBytes && rows.Next(); {
 		var r row
-		if err := r.scan(rows); err != nil {
+		if err := r.scan(rows, ahead); err != nil {
 			return nil, err
 		}
 		page, size = append(page, r), size+len(r.Request)
@@ -116,26 +133,29 @@ func (s *Store) page(ctx context.Context, f queue.Filter, after int64) ([]row, e
 func (s *Store) Revive(ctx context.Context, ids []string) ([]string, error) {
 	defer s.wake()
 	f := queue.Filter{IDs: ids, State: queue.Dead}
-	return s.edit(ctx, f, `UPDATE entries SET due = ?, lease = NULL, deliveries = 0`, time.Now().UnixMicro())
+	return s.edit(ctx, f, `UPDATE entries SET due = (SELECT seen FROM clock), lease = NULL, deliveries = 0`, (*writer).saveClock)
 }
 
 // Remove implements [queue.Store]. A delivery under way is cut off within seconds.
 func (s *Store) Remove(ctx context.Context, f queue.Filter) ([]string, error) {
-	return s.edit(ctx, f, `DELETE FROM entries`)
+	return s.edit(ctx, f, `DELETE FROM entries`, (*writer).noteDeletion)
 }
 
-// edit runs statement on the entries that match f, and returns their ids.
-func (s *Store) edit(ctx context.Context, f queue.Filter, statement string, args ...any) (ids []string, err error) {
+// edit runs first and then statement on the entries that match f, and returns
+// their ids.
+func (s *Store) edit(ctx context.Context, f queue.Filter, statement string, first func(*writer)) (ids []string, err error) {
 	for after := int64(0); ; {
 		var page []string
-		condition, more := nextPage(f, after)
+		condition, args := nextPage(f, after)
 		err := s.writer.writeThrough(ctx, func(w *writer) {
+			page = nil
+			first(w)
 			w.query(func(rows *sql.Rows) error {
 				var r row
 				err := rows.Scan(&r.seq, &r.ID)
 				page, after = append(page, r.ID), max(after, r.seq)
 				return err
-			}, statement+` WHERE seq IN (SELECT seq FROM entries `+condition+`) RETURNING seq, id`, append(args, more...)...)
+			}, statement+` WHERE seq IN (SELECT seq FROM entries `+condition+`) RETURNING seq, id`, args...)
 		})
 		if err != nil || len(page) == 0 {
 			return ids, err
@@ -165,17 +185,14 @@ type row struct {
 	queue.Entry
 }
 
-func (r *row) scan(rows *sql.Rows) error {
+// scan turns the store's time, which is so far ahead, into the system's.
+func (r *row) scan(rows *sql.Rows, ahead time.Duration) error {
 	var added int64
 	var due sql.NullInt64
 	err := rows.Scan(&r.seq, &r.ID, &r.Host, &added, &due, &r.Deliveries, &r.Status, &r.Error, &r.Request)
 	r.Added, r.State = time.UnixMicro(added), queue.Dead
 	if due.Valid {
-		r.Due, r.State = time.UnixMicro(due.Int64), queue.Pending
+		r.Due, r.State = time.UnixMicro(due.Int64).Add(-ahead), queue.Pending
 	}
 	return err
-}
-
-func dueOf(p queue.Progress) sql.NullInt64 {
-	return sql.NullInt64{Int64: p.Due.UnixMicro(), Valid: p.State == queue.Pending}
 }

@@ -30,14 +30,14 @@ func TestAPathIsTakenLiterallyAndAllItsFilesArePrivate(t *testing.T) {
 				require.NoError(t, err)
 				modes[f.Name()] = info.Mode()
 			}
-			assert.Equal(t, map[string]os.FileMode{name: 0o600, name + "-wal": 0o600, name + "-shm": 0o600}, modes)
+			assert.Equal(t, map[string]os.FileMode{name: 0o600, name + "-wal": 0o600, name + "-shm": 0o600, name + "-spare": 0o600}, modes)
 		})
 	}
 }
 
-// A limit on the size of files stands in for the full disk. It binds a whole
+// A limit on the size of files fails writes as a spent quota does. It binds a whole
 // process, so the test runs itself in another.
-func TestAFullDiskFailsAddAndLosesNothing(t *testing.T) {
+func TestAFailedWriteFailsAddAndLosesNothing(t *testing.T) {
 	const inChild = "REBOUND_TEST_FULL_DISK"
 	if os.Getenv(inChild) == "" {
 		child := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
@@ -50,16 +50,16 @@ func TestAFullDiskFailsAddAndLosesNothing(t *testing.T) {
 	store := open(t, path)
 	var roomy syscall.Rlimit
 	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &roomy))
-	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 500_000, Max: roomy.Max}))
+	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 200_000, Max: roomy.Max}))
 	var accepted []string
-	for i := range 100 {
+	for i := range 900 {
 		if id := fmt.Sprint(i); store.Add(t.Context(), entry(id, "h")) == nil {
 			accepted = append(accepted, id)
 		}
 	}
 	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &roomy))
 	require.NotEmpty(t, accepted)
-	require.Less(t, len(accepted), 100)
+	require.Less(t, len(accepted), 900)
 	require.NoError(t, store.Add(t.Context(), entry("once there is room", "h")))
 
 	var stored []string

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"time"
 
 	"github.com/rebound/rebound/queue"
 )
@@ -16,34 +17,56 @@ var errClosed = errors.New("the store is closed")
 // A writer makes all the changes of one Store. Those that arrive during a commit
 // share the next, so that many callers pay for one sync of the disk.
 type writer struct {
-	path    string
-	conn    *sql.Conn
-	changes chan change
-	closing context.Context
-	stop    context.CancelFunc
-	stopped chan struct{}
+	path     string // as the user gave it, for errors
+	file     string
+	spare    spare
+	pageSize int64
+	conn     *sql.Conn
+	changes  chan change
+	closing  context.Context
+	stop     context.CancelFunc
+	stopped  chan struct{}
 
 	statements map[string]*sql.Stmt
-	err        error // the first failure of the transaction under way
+	clock      clock
+	hasClock   bool  // the file is known to have that table
+	full       bool  // the spare file lacks some of its size
+	changed    bool  // by the transaction under way
+	err        error // the first failure of that transaction
 	damage     error // once this is met, nothing more is written
+
+	untidy    bool // tidy has work to do
+	deleted   bool // since the last rewrite
+	shrinking bool
+	rewritten time.Time
 }
 
+// A change may be applied again, if its transaction failed for lack of room.
 type change struct {
 	apply func(*writer)
+	adds  bool // it must leave the spare room to the workers
 	done  chan error
 }
 
-func newWriter(path string, conn *sql.Conn) *writer {
-	w := &writer{path: path, conn: conn, changes: make(chan change), stopped: make(chan struct{}), statements: map[string]*sql.Stmt{}}
+func newWriter(path, file string, conn *sql.Conn) *writer {
+	w := &writer{
+		path: path, file: file, spare: spareOf(file), conn: conn, changes: make(chan change), stopped: make(chan struct{}),
+		statements: map[string]*sql.Stmt{},
+	}
 	w.closing, w.stop = context.WithCancel(context.Background())
+	w.pageSize = w.pragma("page_size")
+	w.setPatience(briefly)        // what a lock prevents here is done later
+	_ = w.alone(func(*writer) {}) // notices a clock that was set back
+	w.tidy()                      // after a crash, or an older program
+	w.setPatience(lockPatience)
 	go w.run()
 	return w
 }
 
-// write runs apply in a transaction, and returns nil once that is on disk. If
-// ctx ends first, apply may yet run, so what it touches must not be read.
-func (w *writer) write(ctx context.Context, apply func(*writer)) error {
-	done, err := w.submit(ctx, apply)
+// write applies c in a transaction, and returns nil once that is on disk. If
+// ctx ends first, c may yet run, so what it touches must not be read.
+func (w *writer) write(ctx context.Context, c change) error {
+	done, err := w.submit(ctx, c)
 	if err != nil {
 		return err
 	}
@@ -58,18 +81,18 @@ func (w *writer) write(ctx context.Context, apply func(*writer)) error {
 // writeThrough is write for a change whose results must not go astray. Once the
 // change has its place in a transaction, ctx no longer matters.
 func (w *writer) writeThrough(ctx context.Context, apply func(*writer)) error {
-	done, err := w.submit(ctx, apply)
+	done, err := w.submit(ctx, change{apply: apply})
 	if err != nil {
 		return err
 	}
 	return <-done
 }
 
-func (w *writer) submit(ctx context.Context, apply func(*writer)) (<-chan error, error) {
+func (w *writer) submit(ctx context.Context, c change) (<-chan error, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	c := change{apply, make(chan error, 1)}
+	c.done = make(chan error, 1)
 	select {
 	case w.changes <- c:
 		return c.done, nil
@@ -82,29 +105,75 @@ func (w *writer) submit(ctx context.Context, apply func(*writer)) (<-chan error,
 
 func (w *writer) run() {
 	defer close(w.stopped)
-	for {
+	var tidyTime <-chan time.Time
+	for wait := tidyDelay; ; {
+		if w.untidy && tidyTime == nil {
+			tidyTime = time.After(wait)
+		}
 		select {
 		case first := <-w.changes:
 			w.commit(first)
+		case <-tidyTime:
+			tidyTime = nil
+			wait = w.tidy()
 		case <-w.closing.Done():
+			for wait = 0; w.untidy && wait == 0; {
+				wait = w.tidy()
+			}
 			return
 		}
 	}
 }
 
-// commit applies first and whatever else is waiting. They fail or succeed together.
+// commit applies first and whatever else is waiting. They fail or succeed together,
+// unless the disk is full.
 func (w *writer) commit(first change) {
+	batch := []change{first}
+	err := w.transact(func() (adds bool) {
+		first.apply(w)
+		for adds = first.adds; w.err == nil && len(batch) < maxBatch; {
+			select {
+			case c := <-w.changes:
+				c.apply(w)
+				batch, adds = append(batch, c), adds || c.adds
+			default:
+				return adds
+			}
+		}
+		return adds
+	})
+	for _, c := range batch {
+		c.done <- w.retryIfFull(c, err)
+	}
+}
+
+// alone applies a change of the writer's own.
+func (w *writer) alone(apply func(*writer)) error {
+	return w.retryIfFull(change{apply: apply}, w.transact(func() bool { apply(w); return false }))
+}
+
+// transact runs apply, which reports whether it added requests, in a transaction.
+func (w *writer) transact(apply func() (adds bool)) error {
 	w.err = w.damage
 	w.exec("BEGIN IMMEDIATE")
-	first.apply(w)
-	batch := []change{first}
-	for more := true; more && w.err == nil && len(batch) < maxBatch; {
-		select {
-		case c := <-w.changes:
-			c.apply(w)
-			batch = append(batch, c)
-		default:
-			more = false
+	if !w.hasClock {
+		w.command(addClock)
+	}
+	if full := w.spare.size() < w.roomNeeded(); full != w.full && w.err == nil {
+		// The zeros over a large request would need as much room in the log. FAST
+		// leaves its pages to tidy, which cuts them off.
+		w.command("PRAGMA secure_delete = " + map[bool]string{false: "ON", true: "FAST"}[full])
+		w.full = full
+	}
+	w.changed = false // BEGIN repeats the count of the statement before it
+	w.readClock()
+	if adds := apply(); w.changed {
+		w.markTime()
+		w.untidy = w.untidy || w.full
+		if size := w.roomNeeded(); adds && w.err == nil {
+			w.err = w.spare.grow(size)
+		} else if !w.full && w.err == nil {
+			_ = w.spare.grow(size) // the next transaction will find it short
 		}
 	}
 	w.exec("COMMIT")
@@ -116,60 +185,8 @@ func (w *writer) commit(first change) {
 	if err != nil {
 		_, _ = w.conn.ExecContext(context.Background(), "ROLLBACK") // SQLite may have done so already
 	}
-	for _, c := range batch {
-		c.done <- err
-	}
-}
-
-// prepare returns the statement for query, or nil if the transaction has failed.
-func (w *writer) prepare(query string) *sql.Stmt {
-	if w.err == nil && w.statements[query] == nil {
-		w.statements[query], w.err = w.conn.PrepareContext(context.Background(), query)
-	}
-	if w.err != nil {
-		return nil
-	}
-	return w.statements[query]
-}
-
-// exec runs a statement, and reports whether it changed a row. Like query, it
-// does nothing after a failure, which commit then reports.
-func (w *writer) exec(query string, args ...any) bool {
-	stmt := w.prepare(query)
-	if stmt == nil {
-		return false
-	}
-	var result sql.Result
-	if result, w.err = stmt.Exec(args...); w.err != nil {
-		return false
-	}
-	n, _ := result.RowsAffected()
-	return n > 0
-}
-
-// query runs a statement, and calls scan for each row.
-func (w *writer) query(scan func(*sql.Rows) error, query string, args ...any) {
-	stmt := w.prepare(query)
-	if stmt == nil {
-		return
-	}
-	var rows *sql.Rows
-	if rows, w.err = stmt.Query(args...); w.err != nil {
-		return
-	}
-	for w.err == nil && rows.Next() {
-		w.err = scan(rows)
-	}
-	w.err = errors.Join(w.err, rows.Err(), rows.Close())
-}
-
-// column runs a statement whose rows have one value each.
-func column[T string | int64](w *writer, query string, args ...any) (values []T) {
-	w.query(func(rows *sql.Rows) error {
-		values = append(values, *new(T))
-		return rows.Scan(&values[len(values)-1])
-	}, query, args...)
-	return values
+	w.hasClock = w.hasClock || err == nil
+	return err
 }
 
 func (w *writer) close() error {
