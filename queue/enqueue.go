@@ -152,12 +152,7 @@ func (q *Queue) permit(ctx context.Context, r *request) error {
 		return fmt.Errorf("%s %s: %w: %s; set an %s header, or use WithIdempotencyKeys or AllowMethods",
 			r.method, redact.URL(r.url), ErrUnsafe, plan.Why, idemkey.Header)
 	}
-	repeatableWith := func(opts ...rebound.Option) bool {
-		plan, _ := q.cfg.Transport.Explain(r.build(rebound.Override(ctx, opts...)))
-		return plan.Repeatable
-	}
-	noMethods := rebound.AllowMethods()
-	if !repeatableWith(noMethods, rebound.WithIdempotencyKeys(false)) && repeatableWith(noMethods) {
+	if plan.GeneratesKey {
 		r.header.Set(idemkey.Header, idemkey.New())
 	}
 	return nil
