@@ -33,6 +33,7 @@ type message struct {
 	delivery amqp.Delivery
 	from     *source
 	arrived  time.Time
+	ripe     time.Time // Due by the monotonic clock
 }
 
 // A source is a queue that is consumed. The broker sends a window of its messages
@@ -103,12 +104,14 @@ func (c *consumer) subscribe(src *source) error {
 }
 
 func (c *consumer) receive(m *message) {
+	m.ripe = m.arrived.Add(waitLeft(m.delivery, m.Due, m.arrived))
 	c.held.Add(1)
 	c.received.Store(true)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if time.Until(m.Due) >= shortestWait {
-		c.move(m, c.store.names.queueFor(m.Entry)) // it has served only a part of its wait
+	if time.Until(m.ripe) >= shortestWait {
+		m.Due = m.ripe
+		c.move(m, c.store.names.messageFor(m.Entry)) // it has served only a part of its wait
 		return
 	}
 	m.from.waiting = append(m.from.waiting, m)
@@ -154,7 +157,7 @@ func (c *consumer) pick(now time.Time, admit func(host string) bool) map[*messag
 	served := map[string]uint64{}
 	for _, src := range slices.Backward(c.sources) {
 		for _, m := range src.waiting {
-			if !m.Due.After(now) {
+			if !m.ripe.After(now) {
 				due[m.Host], served[m.Host] = append(due[m.Host], m), c.served[m.Host]
 			}
 		}
@@ -178,41 +181,41 @@ func (c *consumer) pick(now time.Time, admit func(host string) bool) map[*messag
 func (c *consumer) shed(m *message, clogged bool, now time.Time) bool {
 	_, known := c.slowUntil[m.Host]
 	stuck := clogged && now.Sub(m.arrived) > patience
-	if m.Due.After(now) || !stuck && (!known || m.from.slow) {
+	if m.ripe.After(now) || !stuck && (!known || m.from.slow) {
 		return false
 	}
 	if !m.from.slow {
 		c.slowUntil[m.Host] = now.Add(patience)
 	}
 	_, lane := lanesOf(m.Host)
-	c.move(m, c.store.names.slow(lane))
+	c.move(m, outgoing{Publishing: messageOf(m.Entry), to: c.store.names.slow(lane)})
 	return true
 }
 
 func (c *consumer) claim(m *message) queue.Claim {
 	return queue.Claim{Entry: m.Entry, Held: c.link.alive, Settle: func(ctx context.Context, p queue.Progress) error {
 		if m.Progress = p; p.State == queue.Delivered {
-			return c.store.explain(c.finish(ctx, m, ""))
+			return c.store.explain(c.finish(ctx, m, nil))
 		}
-		return c.store.explain(c.finish(ctx, m, c.store.names.queueFor(m.Entry)))
+		return c.store.explain(c.finish(ctx, m, new(c.store.names.messageFor(m.Entry))))
 	}}
 }
 
-// move sends m to another queue in the background. The caller holds c.mu.
-func (c *consumer) move(m *message, to string) {
+// move replaces m with next, in the background. The caller holds c.mu.
+func (c *consumer) move(m *message, next outgoing) {
 	if !c.closing {
-		c.moving.Go(func() { _ = c.finish(c.link.alive, m, to) }) // Claim reports a failure
+		c.moving.Go(func() { _ = c.finish(c.link.alive, m, &next) }) // Claim reports a failure
 	}
 }
 
-// finish acknowledges m, after its copy is safe in the queue to, if one is named.
+// finish acknowledges m, once its next copy is safe, if it has one.
 // A failure cuts the link: the message goes back, and the worker pauses instead of
 // sending requests whose outcome it cannot store.
-func (c *consumer) finish(ctx context.Context, m *message, to string) error {
+func (c *consumer) finish(ctx context.Context, m *message, next *outgoing) error {
 	defer c.held.Add(-1)
 	var err error
-	if to != "" {
-		err = c.copy(ctx, m, to)
+	if next != nil {
+		err = c.copy(ctx, *next)
 	}
 	if err == nil {
 		err = m.delivery.Ack(false)
@@ -225,9 +228,9 @@ func (c *consumer) finish(ctx context.Context, m *message, to string) error {
 
 // copy waits out a broker that is short of disk or memory, so that the deliveries
 // which would relieve it go on.
-func (c *consumer) copy(ctx context.Context, m *message, to string) error {
+func (c *consumer) copy(ctx context.Context, m outgoing) error {
 	for c.link.alive.Err() == nil { // once it is lost, a copy would be a second one
-		if err := c.store.publish(ctx, to, m.Entry); !errors.Is(err, errBlocked) {
+		if err := c.store.publish(ctx, m); !errors.Is(err, errBlocked) {
 			return err
 		}
 		time.Sleep(blockedPause)
@@ -250,7 +253,15 @@ func (c *consumer) Empty(ctx context.Context) (bool, error) {
 	if c.received.Swap(false) || !empty || c.emptySince.IsZero() {
 		c.emptySince = time.Now()
 	}
-	return empty && time.Since(c.emptySince) >= quietTime, nil
+	if !empty || time.Since(c.emptySince) < quietTime {
+		return false, nil
+	}
+	if c.store.mayHide(ctx, c.link, c.store.publish) || c.received.Load() {
+		c.emptySince = time.Now()
+		return false, nil
+	}
+	err := c.link.call(ctx, func() error { return c.link.ExchangeDelete(c.store.names.waited(), false, false) })
+	return err == nil, c.store.explain(err)
 }
 
 // Close lets the moves under way end first. One that is cut off between its copy

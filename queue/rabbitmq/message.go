@@ -46,3 +46,37 @@ func entryOf(d amqp.Delivery, state queue.State) queue.Entry {
 	}
 	return e
 }
+
+// waitLeft returns how long a message that has reached a lane must still wait for
+// due. That time was told by its publisher's clock, which may have been wrong or may
+// be another than ours, so it stands only if it fits the wait that was meant.
+func waitLeft(d amqp.Delivery, due, now time.Time) time.Duration {
+	left := due.Sub(now)
+	var least, most time.Duration // both 0 for one that came straight to its lane
+	if expired, ok := expiryOf(d); ok {
+		rest, ok := d.Headers["rest"].(int64)
+		if !ok {
+			return left
+		}
+		most = time.Duration(rest) * time.Microsecond
+		least = most - max(now.Sub(expired), 0)
+	}
+	switch {
+	case left > most+shortestWait:
+		return most
+	case left < least-time.Second:
+		return least
+	}
+	return left
+}
+
+// expiryOf returns when the broker took d from a waiting queue, if it did.
+func expiryOf(d amqp.Delivery) (time.Time, bool) {
+	deaths, _ := d.Headers["x-death"].([]any)
+	if len(deaths) == 0 {
+		return time.Time{}, false
+	}
+	last, _ := deaths[0].(amqp.Table)
+	at, ok := last["time"].(time.Time)
+	return at, ok
+}

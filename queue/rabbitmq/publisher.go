@@ -4,11 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-
-	"github.com/rebound/rebound/queue"
 )
 
 var (
@@ -25,6 +24,15 @@ type publisher struct {
 	// Each value is a context that ends when the broker blocks the link. Receiving
 	// one also proves that every earlier notice from the broker has taken effect.
 	unblocked chan context.Context
+
+	writing sync.Mutex // the library would let a declaration in between the frames of a message
+}
+
+// An outgoing message is for the queue to.
+type outgoing struct {
+	amqp.Publishing
+	to   string
+	mark string // an exchange that is to exist first, if any
 }
 
 func (s *Store) newPublisher(ctx context.Context) (*publisher, error) {
@@ -38,6 +46,7 @@ func (s *Store) newPublisher(ctx context.Context) (*publisher, error) {
 	}
 	p := &publisher{link: l, unblocked: make(chan context.Context)}
 	go p.watch(l.NotifyReturn(make(chan amqp.Return)), l.conn.NotifyBlocked(make(chan amqp.Blocking)))
+	s.mayHide(ctx, l, p.publish)
 	return p, nil
 }
 
@@ -79,8 +88,9 @@ func (p *publisher) state() context.Context {
 	return p.alive
 }
 
-// publish returns nil once the broker has e on disk, in the named queue.
-func (p *publisher) publish(ctx context.Context, to string, e queue.Entry) error {
+// publish returns nil once the broker has m in its queue, and on disk if it is
+// persistent.
+func (p *publisher) publish(ctx context.Context, m outgoing) error {
 	state := p.state()
 	if state.Err() != nil {
 		return context.Cause(state)
@@ -88,7 +98,7 @@ func (p *publisher) publish(ctx context.Context, to string, e queue.Entry) error
 	// The write can stall, and one caller's context must not cut a shared link.
 	done := make(chan error, 1)
 	go func() {
-		confirm, err := p.PublishWithDeferredConfirm("", to, true, false, messageOf(e))
+		confirm, err := p.write(m)
 		if err == nil && !confirm.Wait() {
 			err = errRejected
 		}
@@ -108,4 +118,17 @@ func (p *publisher) publish(ctx context.Context, to string, e queue.Entry) error
 		p.cut(errNoAnswer)
 		return errNoAnswer
 	}
+}
+
+// write waits for no answer. The confirm vouches for the mark too, since a channel
+// keeps its order.
+func (p *publisher) write(m outgoing) (*amqp.DeferredConfirmation, error) {
+	p.writing.Lock()
+	defer p.writing.Unlock()
+	if m.mark != "" {
+		if err := p.ExchangeDeclare(m.mark, amqp.ExchangeFanout, true, false, false, true, nil); err != nil {
+			return nil, err
+		}
+	}
+	return p.PublishWithDeferredConfirm("", m.to, true, false, m.Publishing)
 }

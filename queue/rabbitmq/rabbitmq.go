@@ -7,7 +7,9 @@
 //
 // A broker does not show the messages that a worker holds, so while workers run,
 // listing and dropping miss the requests that they are sending or about to send,
-// and can miss one that is passing between queues. Dead letters do not move.
+// and can miss one that is passing between queues. Dead letters do not move. A
+// broker that has restarted may hide waiting requests for up to six minutes, and
+// [queue.Queue.Drain] waits that out.
 package rabbitmq
 
 import (
@@ -38,6 +40,8 @@ type Store struct {
 	broker string // its address, for errors
 	names  topology
 
+	deadLetterTimeout time.Duration
+
 	open context.Context // the parent of every link
 	shut context.CancelCauseFunc
 
@@ -50,8 +54,10 @@ type Store struct {
 //	amqps://user:password@broker.example.com/vhost?queue=webhooks
 //
 // and declares the store if it is not there. The parameter queue names the store,
-// and is "rebound" by default; the rest is as for [amqp.ParseURI]. A store of
-// another version is refused with [queue.ErrFormat]. No error holds the password.
+// and is "rebound" by default. Give dead_letter_timeout, as in 3m, if the broker's
+// dead_letter_worker_publisher_confirm_timeout is not that default. The rest is as
+// for [amqp.ParseURI]. A store of another version is refused with [queue.ErrFormat].
+// No error holds the password.
 func Open(ctx context.Context, brokerURL string) (*Store, error) {
 	// The parsers' errors quote the URL. An @ in the wrong part means that a part of
 	// the password has been taken for the address, which errors do name.
@@ -66,7 +72,11 @@ func Open(ctx context.Context, brokerURL string) (*Store, error) {
 	if !validName.MatchString(name) {
 		return nil, errors.New("rabbitmq: the queue in the URL must be named with up to 100 letters, digits, - and _")
 	}
-	s := &Store{url: brokerURL, broker: net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port)), names: topology(name)}
+	timeout, err := time.ParseDuration(cmp.Or(u.Query().Get("dead_letter_timeout"), defaultDeadLetterTimeout.String()))
+	if err != nil || timeout <= 0 || timeout > 24*time.Hour {
+		return nil, errors.New("rabbitmq: dead_letter_timeout in the URL must be a time such as 30s, of up to 24h")
+	}
+	s := &Store{url: brokerURL, broker: net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port)), names: topology(name), deadLetterTimeout: timeout}
 	s.open, s.shut = context.WithCancelCause(context.Background())
 	if _, err := s.connected(ctx); err != nil {
 		s.shut(err)
@@ -112,7 +122,7 @@ func (s *Store) connected(ctx context.Context) (*publisher, error) {
 	}
 }
 
-func (s *Store) publish(ctx context.Context, to string, e queue.Entry) error {
+func (s *Store) publish(ctx context.Context, m outgoing) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -120,12 +130,12 @@ func (s *Store) publish(ctx context.Context, to string, e queue.Entry) error {
 	if err != nil {
 		return err
 	}
-	return p.publish(ctx, to, e)
+	return p.publish(ctx, m)
 }
 
 // Add implements [queue.Store].
 func (s *Store) Add(ctx context.Context, e queue.Entry) error {
-	return s.explain(s.publish(ctx, s.names.queueFor(e), e))
+	return s.explain(s.publish(ctx, s.names.messageFor(e)))
 }
 
 // Entries implements [queue.Store]. AMQP can show a message only by handing it
@@ -149,7 +159,7 @@ func (s *Store) Entries(ctx context.Context, f queue.Filter) iter.Seq2[queue.Ent
 func (s *Store) Revive(ctx context.Context, ids []string) ([]string, error) {
 	return s.take(ctx, queue.Filter{IDs: ids, State: queue.Dead}, func(e queue.Entry) error {
 		e.State, e.Due, e.Deliveries = queue.Pending, time.Now(), 0
-		return s.publish(ctx, s.names.queueFor(e), e)
+		return s.publish(ctx, s.names.messageFor(e))
 	})
 }
 

@@ -64,6 +64,7 @@ func TestNoErrorHoldsThePassword(t *testing.T) {
 		"amqp://user:SECRET@" + closed,
 		"amqp://user:SECRET@" + closed + "/?queue=a.b",
 		"amqp://user:SECRET@" + closed + "/?heartbeat=x",
+		"amqp://user:SECRET@" + closed + "/?dead_letter_timeout=SECRET",
 		"amqp://user:SEC RET@" + closed,
 		"amqp://user:SECRET%zz@" + closed,
 		"amqp://user:SECRET/x@" + closed,

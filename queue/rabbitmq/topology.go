@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"strconv"
+	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -64,20 +65,24 @@ func (t topology) pending() (names []string) {
 	return names
 }
 
-// queueFor returns where e belongs now. Only the head of a queue can expire, so
-// each waiting queue has one delay, and a wait is served in several of them.
-func (t topology) queueFor(e queue.Entry) string {
+// messageFor returns e, addressed to where it belongs now. Only the head of a queue
+// can expire, so each waiting queue has one delay, and a wait is served in several.
+func (t topology) messageFor(e queue.Entry) outgoing {
+	m := outgoing{Publishing: messageOf(e), to: t.dead()}
 	if e.State == queue.Dead {
-		return t.dead()
+		return m
 	}
 	left := time.Until(e.Due)
 	for _, d := range waits() {
 		if left >= d-d/8 { // a little late saves many steps
-			return t.wait(d)
+			m.to, m.mark = t.wait(d), t.waited()
+			m.Headers["rest"] = max(left-d, 0).Microseconds()
+			return m
 		}
 	}
 	lane, _ := lanesOf(e.Host)
-	return t.ready(lane)
+	m.to = t.ready(lane)
+	return m
 }
 
 // declare makes whatever is missing. The exchange comes first: it names the
@@ -126,7 +131,8 @@ func (t topology) declare(l *link) (err error) {
 	step(func() error { return l.ExchangeDeclare(version, amqp.ExchangeFanout, true, false, false, false, nil) })
 	step(func() error { return l.QueueBind(t.dead(), "", version, false, nil) })
 
-	if e, ok := errors.AsType[*amqp.Error](err); ok && e.Code == amqp.PreconditionFailed {
+	// The code alone does not tell: a limit on queues, which may be lifted, has it too.
+	if e, ok := errors.AsType[*amqp.Error](err); ok && e.Code == amqp.PreconditionFailed && strings.Contains(e.Reason, "inequivalent arg") {
 		return fmt.Errorf("%w: this program reads version %d, and the name is taken by another version or program: %w",
 			queue.ErrFormat, formatVersion, err)
 	}

@@ -21,15 +21,18 @@ func NewStore(tb testing.TB) (storeURL, name string) {
 	u, err := url.Parse(testenv.SharedBroker(tb))
 	require.NoError(tb, err)
 	name = "test-" + rand.Text()
-	u.RawQuery = "queue=" + name
+	query := u.Query()
+	query.Set("queue", name)
+	u.RawQuery = query.Encode()
 	ch := Channel(tb, u.String())
 	tb.Cleanup(func() {
 		for _, q := range queues(name) {
 			_, err := ch.QueueDelete(q, false, false, false)
 			require.NoError(tb, err)
 		}
-		require.NoError(tb, ch.ExchangeDelete(name, false, false))
-		require.NoError(tb, ch.ExchangeDelete(name+".v1", false, false))
+		for _, exchange := range []string{name, name + ".v1", name + ".waited"} {
+			require.NoError(tb, ch.ExchangeDelete(exchange, false, false))
+		}
 	})
 	return u.String(), name
 }
@@ -42,7 +45,7 @@ func queues(name string) []string {
 	for lane := range 8 {
 		names = append(names, fmt.Sprintf("%s.ready.%d", name, lane), fmt.Sprintf("%s.slow.%d", name, lane))
 	}
-	return append(names, name+".dead")
+	return append(names, name+".dead", name+".running", name+".recovering")
 }
 
 // Channel returns a channel of the test's own, for looking behind a store.
