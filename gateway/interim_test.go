@@ -95,7 +95,7 @@ func eagerUpgrader(t *testing.T) string {
 		}
 		conn, _, err := http.NewResponseController(w).Hijack()
 		if assert.NoError(t, err) {
-			defer conn.Close()
+			defer func() { _ = conn.Close() }()
 			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: chat\r\n\r\n")
 			_, _ = io.Copy(io.Discard, conn)
 		}

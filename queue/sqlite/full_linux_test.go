@@ -58,7 +58,7 @@ func smallDisk(t *testing.T, megabytes int) (dir string) {
 func fillDisk(t *testing.T, dir string) {
 	f, err := os.CreateTemp(dir, "filler")
 	require.NoError(t, err)
-	defer f.Close()
+	defer func() { assert.NoError(t, f.Close()) }()
 	for block := make([]byte, 4096); err == nil; {
 		_, err = f.Write(block)
 	}

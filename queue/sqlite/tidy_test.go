@@ -88,9 +88,9 @@ func TestOnlyStoredRequestsCanBeReadInTheFiles(t *testing.T) {
 }
 
 func TestADeliveredRequestIsErasedAndTheFilesShrink(t *testing.T) {
-	for name, finish := range map[string]func(t *testing.T, close func() error){
+	for name, finish := range map[string]func(t *testing.T, closeStore func() error){
 		"while the store is open": func(*testing.T, func() error) { time.Sleep(2 * time.Second) },
-		"when one of two closes":  func(t *testing.T, close func() error) { require.NoError(t, close()) },
+		"when one of two closes":  func(t *testing.T, closeStore func() error) { require.NoError(t, closeStore()) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
