@@ -1,9 +1,13 @@
 package rebound
 
 import (
+	"context"
+	"errors"
 	"net/http"
 	"strconv"
 	"time"
+
+	"github.com/rebound/rebound/internal/neterr"
 )
 
 // An Attempt is one try at a request, and what it met.
@@ -14,8 +18,9 @@ type Attempt struct {
 	// Request is the request as it was sent. Do not change it or read its body.
 	Request *http.Request
 
-	// Response is nil if Err is set, and in [Record.Attempts]. Only a [Strategy]
-	// and a [Fallback] may read its body.
+	// Response is nil if Err is set, and in [Record.Attempts]. Where a [Strategy],
+	// [Listener], [Hook], [Fallback] or rule for [AllowWhen] gets it, its body is a
+	// preview that ends when that function returns.
 	Response *http.Response
 
 	// StatusCode is 0 if there was no response.
@@ -25,8 +30,7 @@ type Attempt struct {
 	Err error
 
 	// Duration is how long this attempt took, and Elapsed is the time from the start
-	// of the call to its end. Strategies, hooks, listeners, guards and fallbacks get
-	// both. A call that has none of them does not time its first attempt.
+	// of the call to its end.
 	Duration, Elapsed time.Duration
 
 	// RetryAfter is how long the server, or a guard, asked to be left alone.
@@ -44,14 +48,12 @@ type Attempt struct {
 	// Resume marks the break in a download, and the attempts to get the rest.
 	Resume bool
 
-	// Elsewhere is set by a [Guard] that will send the next attempt to another
-	// server. That attempt needs no back-off, and may follow a permanent error.
-	Elsewhere bool
+	// MaybeApplied marks a write that failed in a way that leaves open whether the
+	// server acted on it, such as a timeout, a lost connection or a 5xx.
+	MaybeApplied bool
 
-	unsent   bool
-	noted    bool
-	decision Decision
-	body     *attemptBody
+	unsent bool // for NeverSent
+	origin *try // while guards pass it on, the proof that a Next produced it
 }
 
 // An Outcome sorts the results of attempts by what can be learned from them.
@@ -89,28 +91,8 @@ func (a Attempt) Cause() string {
 	if a.Err == nil {
 		return strconv.Itoa(a.StatusCode)
 	}
-	return causeOf(a.Err)
-}
-
-// release gives up the connection that the response of a still occupies, unless
-// the response is all in memory. a may be nil.
-func (a *Attempt) release() {
-	if ahead := a.held(); ahead != nil {
-		ahead.closeUnlessComplete()
+	if _, refused := errors.AsType[*RefusedError](a.Err); refused && !errors.Is(a.Err, context.Canceled) {
+		return "refused"
 	}
-}
-
-// intact reports whether the result of a can still be handed to the caller.
-func (a *Attempt) intact() bool {
-	ahead := a.held()
-	return ahead == nil || !ahead.isClosed()
-}
-
-// held returns the response body that was kept during the wait after a, if any.
-func (a *Attempt) held() *readAhead {
-	if a == nil || a.Response == nil {
-		return nil
-	}
-	ahead, _ := a.Response.Body.(*readAhead)
-	return ahead
+	return neterr.Of(a.Err).Label()
 }

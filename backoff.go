@@ -4,6 +4,8 @@ import (
 	"math"
 	"math/rand/v2"
 	"time"
+
+	"github.com/rebound/rebound/internal/timing"
 )
 
 // A Backoff returns the wait before a retry, counting retries from 1. It must
@@ -33,7 +35,7 @@ func Linear(initial, step time.Duration) Backoff {
 		return nil
 	}
 	return func(retry int) time.Duration {
-		return saturatingAdd(initial, scale(step, float64(retry-1)))
+		return timing.Add(initial, timing.Scale(step, float64(retry-1)))
 	}
 }
 
@@ -43,7 +45,7 @@ func Exponential(initial time.Duration, factor float64) Backoff {
 		return nil
 	}
 	return func(retry int) time.Duration {
-		return scale(initial, math.Pow(factor, float64(retry-1)))
+		return timing.Scale(initial, math.Pow(factor, float64(retry-1)))
 	}
 }
 
@@ -55,8 +57,8 @@ func Fibonacci(unit time.Duration) Backoff {
 	return func(retry int) time.Duration {
 		var before time.Duration
 		wait := unit
-		for ; retry > 1 && wait != 0 && wait != forever; retry-- {
-			before, wait = wait, saturatingAdd(before, wait)
+		for ; retry > 1 && wait != 0 && wait != timing.Forever; retry-- {
+			before, wait = wait, timing.Add(before, wait)
 		}
 		return wait
 	}
@@ -67,7 +69,7 @@ func Uniform(low, high time.Duration) Backoff {
 	if low < 0 || high < low {
 		return nil
 	}
-	return func(int) time.Duration { return low + scale(high-low, rand.Float64()) }
+	return func(int) time.Duration { return low + timing.Scale(high-low, rand.Float64()) }
 }
 
 // Cap returns b with no wait longer than limit.
@@ -85,20 +87,6 @@ func (b Backoff) Jitter(fraction float64) Backoff {
 		return nil
 	}
 	return func(retry int) time.Duration {
-		return scale(b(retry), 1+fraction*(2*rand.Float64()-1))
+		return timing.Scale(b(retry), 1+fraction*(2*rand.Float64()-1))
 	}
 }
-
-// scale returns d times factor, kept between zero and forever.
-func scale(d time.Duration, factor float64) time.Duration {
-	if d <= 0 || factor <= 0 {
-		return 0
-	}
-	if product := float64(d) * factor; product < float64(forever) {
-		return time.Duration(math.Round(product))
-	}
-	return forever
-}
-
-// saturatingAdd adds two durations that are not negative.
-func saturatingAdd(a, b time.Duration) time.Duration { return a + min(b, forever-a) }

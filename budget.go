@@ -2,21 +2,10 @@ package rebound
 
 import (
 	"cmp"
-	"fmt"
-	"math"
-	"slices"
-	"strings"
-	"sync"
-	"sync/atomic"
-)
+	"errors"
 
-const (
-	// What an answer adds to the bucket of its host. A retry earns more than it
-	// cost, so each good probe releases two waiters: recovery ramps up.
-	firstAttemptReward = 0.1
-	retryReward        = 2
-
-	maxBuckets = 10_000
+	"github.com/rebound/rebound/internal/bucket"
+	"github.com/rebound/rebound/internal/field"
 )
 
 // BudgetConfig tunes a [Budget]. Zero fields take their defaults.
@@ -38,27 +27,16 @@ type BudgetConfig struct {
 //
 // Every transport has its own. A Budget starts no goroutine and needs no closing.
 type Budget struct {
-	burst, perSecond float64
-	err              error
-
-	buckets sync.Map // host → *bucket; a healthy host has none
-	count   atomic.Int64
-
-	sweeping sync.Mutex
-	sweepAt  atomic.Int64
+	buckets *bucket.Set
+	err     error
 }
 
 // NewBudget returns a budget for [WithBudget], which reports a bad cfg.
 func NewBudget(cfg BudgetConfig) *Budget {
-	b := &Budget{burst: float64(cmp.Or(cfg.Burst, 100)), perSecond: cmp.Or(cfg.PerSecond, 10)}
-	b.sweepAt.Store(maxBuckets)
-	switch {
-	case cfg.Burst < 0:
-		b.err = fmt.Errorf("BudgetConfig.Burst is %d, and cannot be negative", cfg.Burst)
-	case cfg.PerSecond < 0 || math.IsNaN(cfg.PerSecond) || math.IsInf(cfg.PerSecond, 0):
-		b.err = fmt.Errorf("BudgetConfig.PerSecond is %v, and must be a positive number", cfg.PerSecond)
+	return &Budget{
+		buckets: bucket.NewSet(float64(cmp.Or(cfg.Burst, 100)), cmp.Or(cfg.PerSecond, 10)),
+		err:     errors.Join(field.NotNegative("BudgetConfig.Burst", cfg.Burst), field.NotNegative("BudgetConfig.PerSecond", cfg.PerSecond)),
 	}
-	return b
 }
 
 // WithBudget replaces the retry budget, to tune it or to share one between
@@ -67,7 +45,7 @@ func WithBudget(b *Budget) Option {
 	switch {
 	case b != nil && b.err != nil:
 		return invalid("WithBudget", "%w", b.err)
-	case b != nil && b.burst == 0:
+	case b != nil && b.buckets == nil:
 		return invalid("WithBudget", "the budget was not made by NewBudget")
 	}
 	return Option{name: "WithBudget", apply: func(p *policy) { p.budget = b }}
@@ -83,111 +61,15 @@ type HostBudget struct {
 // Hosts returns the buckets that are not full, in the order of their hosts.
 func (b *Budget) Hosts() []HostBudget {
 	var hosts []HostBudget
-	b.each(func(k *bucket) {
-		if !k.dropIfHolds(b.burst) {
-			hosts = append(hosts, HostBudget{Host: k.host, Tokens: k.tokens, Waiting: k.line.Len()})
-		}
+	b.buckets.Each(func(host string, tokens float64, waiting int) {
+		hosts = append(hosts, HostBudget{Host: host, Tokens: tokens, Waiting: waiting})
 	})
-	slices.SortFunc(hosts, func(a, b HostBudget) int { return strings.Compare(a.Host, b.Host) })
 	return hosts
 }
 
-// earn credits host for an answer. For a healthy host it takes no lock.
-func (b *Budget) earn(host string, tokens float64) {
-	if b != nil && b.count.Load() > 0 {
-		b.credit(host, tokens)
-	}
-}
-
-func (b *Budget) credit(host string, tokens float64) {
-	if k := b.find(strings.ToLower(host)); k != nil {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		k.settle(tokens)
-		k.dropIfHolds(b.burst)
-	}
-}
-
-// take pays for a retry, if that can be done now without jumping the line.
-func (b *Budget) take(host string) bool {
+func (b *Budget) set() *bucket.Set {
 	if b == nil {
-		return true
+		return nil
 	}
-	k := b.lock(host)
-	defer k.mu.Unlock()
-	if k.ask(); k.tokens < 1 {
-		return false
-	}
-	k.tokens--
-	return true
-}
-
-// join puts the caller in line for a token. It must call leave on the ticket.
-func (b *Budget) join(host string) *ticket {
-	k := b.lock(host)
-	defer k.mu.Unlock()
-	t := &ticket{bucket: k, served: make(chan struct{})}
-	t.place = k.line.PushBack(t)
-	k.ask()
-	return t
-}
-
-func (b *Budget) find(host string) *bucket {
-	v, _ := b.buckets.Load(host)
-	k, _ := v.(*bucket)
-	return k
-}
-
-// lock returns the bucket of host, locked, and makes it if need be.
-func (b *Budget) lock(host string) *bucket {
-	host = strings.ToLower(host)
-	for {
-		k := b.find(host)
-		if k == nil {
-			b.makeRoom()
-			host, now := strings.Clone(host), clock() // it may be a slice of a long URL
-			k = &bucket{budget: b, host: host, tokens: b.burst, settled: now, well: now, asked: now}
-			if _, raced := b.buckets.LoadOrStore(host, k); raced {
-				continue
-			}
-			b.count.Add(1)
-		}
-		k.mu.Lock()
-		if !k.dropped {
-			return k
-		}
-		k.mu.Unlock()
-	}
-}
-
-// makeRoom bounds the number of buckets. It forgets the fullest first, since a
-// host that is forgotten starts again with a full one. A bucket with a line
-// stays: the calls in that line take more memory than it does.
-func (b *Budget) makeRoom() {
-	if b.count.Load() < b.sweepAt.Load() {
-		return
-	}
-	b.sweeping.Lock()
-	defer b.sweeping.Unlock()
-	if b.count.Load() < b.sweepAt.Load() {
-		return
-	}
-	for _, share := range []float64{1, 0.5, 0} {
-		if b.count.Load() > maxBuckets/2 {
-			b.each(func(k *bucket) { k.dropIfHolds(share * b.burst) })
-		}
-	}
-	b.sweepAt.Store(max(maxBuckets, 2*b.count.Load()))
-}
-
-// each calls f with every bucket, locked and up to date.
-func (b *Budget) each(f func(*bucket)) {
-	for _, v := range b.buckets.Range {
-		if k, ok := v.(*bucket); ok {
-			k.mu.Lock()
-			k.settle(0)
-			f(k)
-			k.mu.Unlock()
-		}
-	}
+	return b.buckets
 }

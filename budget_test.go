@@ -3,6 +3,7 @@ package rebound_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"runtime"
@@ -118,6 +119,21 @@ func TestACallThatTheBudgetStopsReturnsItsLastResponse(t *testing.T) {
 		assert.Equal(t, "unavailable", r.body, "with time left to read it")
 		assert.Less(t, r.took, 2*time.Second)
 	})
+}
+
+func TestALoggerDoesNotChangeACall(t *testing.T) {
+	for _, option := range []rebound.Option{{}, rebound.WithLogger(slog.New(slog.DiscardHandler))} {
+		synctest.Test(t, func(t *testing.T) {
+			srv := memory.serve(t, step{Status: 503, Delay: 800 * ms})
+			client := &http.Client{Timeout: 2 * time.Second, Transport: rebound.NewTransport(srv.Transport(), spent(t, 0.6), option)}
+
+			r := get(t, client, anyURL)
+
+			require.NoError(t, r.err)
+			assert.Equal(t, 503, r.StatusCode)
+			assert.Equal(t, 800*ms, r.Attempts[0].Duration)
+		})
+	}
 }
 
 func TestWaitersAreServedInOrder(t *testing.T) {

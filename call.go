@@ -4,214 +4,192 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/rebound/rebound/internal/respbody"
+	"github.com/rebound/rebound/internal/replay"
+	"github.com/rebound/rebound/internal/spool"
+	"github.com/rebound/rebound/internal/tag"
+	"github.com/rebound/rebound/internal/timing"
+	"github.com/rebound/rebound/internal/watchdog"
 )
 
-// A call is the state of one RoundTrip that failed or needs a feature.
+// A call is the state of one RoundTrip that failed or needs a feature. It owns the
+// request body, and each response until it returns one. The loop's goroutine alone
+// changes it, apart from the last three fields.
 type call struct {
 	transport *Transport
 	policy    *policy
 	caller    *http.Request // as given; never changed
 	req       *http.Request // what each attempt starts from
-	body      *requestBody  // nil when there is none
-	start     time.Duration // if the policy is not timed, set by the first wait
-	resuming  bool
+	body      *replay.Body
+	start     time.Duration
+	resume    bool // it asks for the rest of a download
 
-	retries int           // waits so far: the place in the back-off schedule
-	queued  time.Duration // spent waiting for the budget, and taken off later waits
+	retries   int           // waits so far: the place in the back-off schedule
+	queued    time.Duration // spent waiting for the budget, and taken off later waits
+	uncertain *try          // the latest earlier write that may have been applied
 
 	granted atomic.Int64 // the highest attempt number given out
-
-	mu       sync.Mutex // hedges run side by side
-	attempts []Attempt
+	sends   atomic.Int64 // attempts that reached the base transport
+	history history
 }
 
-func (t *Transport) newCall(p *policy, req *http.Request, start time.Duration) *call {
-	var c *call
-	if len(p.guards) == 0 {
-		c = new(call)
-	} else { // with guards even a lone attempt is recorded: allocate for both at once
-		both := new(struct {
-			call
-			first [1]Attempt
-		})
-		c, both.attempts = &both.call, both.first[:0]
-	}
-	c.transport, c.policy, c.caller, c.req, c.start = t, p, req, req, start
-	return c
+func newCall(t *Transport, p *policy, req *http.Request, start time.Duration) *call {
+	return &call{transport: t, policy: p, caller: req, req: req, start: start}
 }
 
 // prepare does what must happen once, before the first attempt.
 func (c *call) prepare() {
-	if c.policy.beneath != nil {
-		c.req = c.req.WithContext(&override{Context: c.req.Context(), options: c.policy.beneath})
+	p := c.policy
+	if p.innerOptions != nil {
+		c.req = c.req.WithContext(&override{Context: c.req.Context(), options: p.innerOptions})
 	}
-	c.req = c.policy.withKey(c.req)
-	c.body = c.newRequestBody()
+	c.req = p.withKey(c.req)
+	c.body = replay.New(c.req, replay.Limits{
+		InMemory: p.bodyMemory, Memory: p.memory, Total: spool.Limit{Max: p.bodyTotal, Used: &c.transport.recorded},
+		MayRepeat: p.mayRepeat(c.req), ForHooks: len(p.hooks) > 0,
+	})
 }
 
-// adopt records a first attempt that was sent before the call existed.
-func (c *call) adopt(resp *http.Response, err error) Attempt {
-	c.granted.Store(1)
-	if hasBody(c.req) {
-		c.body = &requestBody{source: &getBodySource{getBody: c.req.GetBody}}
+// attempt makes the next attempt, through the guards. last may be nil.
+func (c *call) attempt(last *try) *try {
+	a := Next{try: newTry(c, int(c.granted.Add(1)), last)}.Send(c.req)
+	t := a.origin
+	t.Err, t.RetryAfter = a.Err, a.RetryAfter // which guards may change
+	if !t.claimed.Load() {
+		t.record()
 	}
-	a := Attempt{Number: 1, Request: c.req, Response: resp, Err: err}
-	c.stamp(&a, 0)
-	c.judge(c.req.Context(), &a)
-	c.note(&a)
-	return a
+	if last != nil {
+		last.previous = nil // or an endless call would keep every try
+	}
+	return t
 }
 
-// stamp gives a its times, unless it is a first attempt that nothing watches.
-func (c *call) stamp(a *Attempt, began time.Duration) {
-	if c.policy.timed || a.Number > 1 {
-		a.Elapsed = c.elapsed()
-		a.Duration = a.Elapsed - began
-	}
+// enter is the loop's door for a result that came about outside it: that of a first
+// attempt sent as it came, or a break in a download. It takes the number of the latest
+// attempt. began is when that started, from the start of the call.
+func (c *call) enter(result Attempt, began time.Duration) *try {
+	c.granted.CompareAndSwap(0, 1)
+	t := newTry(c, int(c.granted.Load()), nil)
+	t.Response, t.Err, t.unsent = result.Response, result.Err, result.unsent
+	t.conclude(c.req.Context(), began)
+	return t
 }
 
-// note adds an attempt that has ended to the record, and tells the listeners.
-func (c *call) note(a *Attempt) {
-	a.Route, a.Resume, a.noted = c.policy.route, c.resuming, true
-	if len(c.policy.guards) > 0 || !c.endsAtOnce(a) { // a hedge may yet start
-		c.mu.Lock()
-		c.enter(a)
-		c.mu.Unlock()
+func (c *call) elapsed() time.Duration { return timing.Now() - c.start }
+
+func (c *call) attemptsLeft() int { return c.policy.maxAttempts - int(c.granted.Load()) }
+
+// timeLeft is the time in which another attempt may still start.
+func (c *call) timeLeft() time.Duration { return min(c.untilDeadline(), c.untilMaxElapsed()) }
+
+func (c *call) untilDeadline() time.Duration {
+	if deadline, ok := c.req.Context().Deadline(); ok {
+		return time.Until(deadline)
 	}
-	c.policy.listeners.attempt(c.caller.Context(), a)
+	return timing.Forever
 }
 
-// endsAtOnce reports whether a is the whole story, so that it needs no record.
-func (c *call) endsAtOnce(a *Attempt) bool {
-	return a.Outcome == OutcomeAnswered && a.Number == 1 && !c.resuming && c.granted.Load() == 1
+func (c *call) untilMaxElapsed() time.Duration {
+	if c.policy.maxElapsed > 0 {
+		return c.policy.maxElapsed - c.elapsed()
+	}
+	return timing.Forever
 }
-
-// enter puts a in the record, over any earlier entry with its number, and
-// returns the entry. The caller holds c.mu.
-func (c *call) enter(a *Attempt) *Attempt {
-	i := len(c.attempts)
-	for i > 0 && c.attempts[i-1].Number >= a.Number {
-		i--
-	}
-	if i == len(c.attempts) {
-		c.attempts = append(c.attempts, Attempt{})
-	} else if c.attempts[i].Number != a.Number {
-		c.attempts = slices.Insert(c.attempts, i, Attempt{})
-	}
-	entry := &c.attempts[i]
-	*entry = *a
-	entry.Response, entry.body = nil, nil
-	if len(c.attempts) > maxRecorded {
-		c.attempts = c.attempts[1:]
-	}
-	return entry
-}
-
-func (c *call) elapsed() time.Duration { return clock() - c.start }
 
 // callerGone says whether the caller has cancelled or run out of time.
 // http.Client.Timeout sets both a deadline and Request.Cancel, which race, so
 // the context's error alone is not enough.
 func (c *call) callerGone() Reason {
-	ctx := c.req.Context()
-	if errors.Is(ctx.Err(), context.Canceled) {
+	if errors.Is(c.req.Context().Err(), context.Canceled) {
 		return ReasonCanceled
 	}
-	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+	if c.untilDeadline() <= 0 {
 		return ReasonDeadline
 	}
 	select {
-	case <-legacyCancel(c.req):
+	case <-timing.LegacyCancel(c.req):
 		return ReasonCanceled
 	default:
 		return ""
 	}
 }
 
-func legacyCancel(req *http.Request) <-chan struct{} {
-	return req.Cancel //nolint:staticcheck // Deprecated, but http.Client still sets it.
-}
-
 // finish turns the end of the loop into what RoundTrip returns.
-func (c *call) finish(last *Attempt, reason Reason) (*http.Response, error) {
-	if c.endsAtOnce(last) {
-		c.body.finish(last)
-		if _, nested := recordIn(last.Response, nil); !nested {
-			last.Response.Request = c.caller
+func (c *call) finish(final *try, reason Reason) (resp *http.Response, err error) {
+	defer func() {
+		if resp != final.Response {
+			final.discard()
+			c.body.Finish(&final.upload, nil)
+			return
 		}
-		c.transport.makeResumable(c.policy, c.req, last.Response)
-		return last.Response, nil
+		final.keeper.HandOver()
+		c.body.Finish(&final.upload, resp)
+	}()
+	if reason == ReasonAnswered {
+		resp = final.Response
+		makeResumable(c.transport, c.policy, c.req, resp)
+		if c.granted.Load() > 1 || !c.policy.plainAnswer(resp.StatusCode) {
+			tag.Attach(resp, c.caller, c.conclude(final, reason))
+		} else if recordIn(resp, nil) == nil {
+			resp.Request = c.caller
+		}
+		return resp, nil
 	}
 
-	fallsBack := c.policy.fallback != nil && reason != ReasonAnswered && reason != ReasonCanceled
+	fallsBack := c.policy.fallback != nil && reason != ReasonCanceled
 	if fallsBack {
-		c.hold(last) // the fallback may need the connection
+		final.hold() // the fallback may need the connection
 	}
-	record := c.conclude(last, reason)
-	resp, err := last.Response, error(nil)
-	if resp == nil || reason == ReasonCanceled {
-		resp, err = nil, c.failure(record)
+	record := c.conclude(final, reason)
+	if resp = final.Response; resp == nil || reason == ReasonCanceled {
+		resp, err = nil, c.failure(final, record)
 	}
-	if reason == ReasonAnswered {
-		c.transport.makeResumable(c.policy, c.req, resp)
-	} else if fallsBack {
-		resp, err = c.fallBack(record, err)
+	if fallsBack {
+		resp, err = c.policy.fallback.run(c.caller, record, &final.keeper, err)
 	}
-	if resp != last.Response {
-		respbody.Discard(last.Response)
-		last.body = nil
-	}
-	c.body.finish(last)
 	if resp != nil {
-		attachRecord(resp, c.caller, record)
+		tag.Attach(resp, c.caller, record)
 	}
 	return resp, err
 }
 
 // conclude makes the record of the call, and tells the listeners if it failed.
-func (c *call) conclude(last *Attempt, reason Reason) Record {
-	record := Record{Final: *last, Reason: reason}
-	c.mu.Lock()
-	record.Attempts = c.attempts
-	if len(c.policy.guards) > 0 {
-		record.Attempts = slices.Clone(c.attempts) // a hedge that lost may yet write
-	}
-	c.mu.Unlock()
-	if reason == ReasonNested && len(record.Attempts) == 1 {
-		inner, _ := recordIn(last.Response, last.Err)
+func (c *call) conclude(final *try, reason Reason) Record {
+	record := Record{Attempts: c.history.snapshot(), Reason: reason}
+	if inner := recordIn(final.Response, final.Err); inner != nil && len(record.Attempts) == 1 && len(inner.Attempts) > 1 {
 		record.Attempts, record.Reason = inner.Attempts, inner.Reason
 	}
-	if reason != ReasonAnswered {
-		c.policy.listeners.giveUp(c.caller.Context(), &record)
+	for _, l := range c.policy.listeners {
+		if l.OnGiveUp != nil && reason != ReasonAnswered {
+			final.show(func(a Attempt) { record.Final = a; l.OnGiveUp(c.caller.Context(), record) })
+		}
 	}
+	record.Final = final.public()
 	return record
 }
 
 // failure returns the error of a call that ends with no response.
-func (c *call) failure(record Record) error {
-	err := record.Final.Err
-	if inner, ok := err.(*Error); ok { //nolint:errorlint // Only a direct one says nothing more.
-		err = inner.err
+func (c *call) failure(final *try, record Record) error {
+	failure := &Error{Record: record, err: final.Err}
+	if inner, ok := final.Err.(*Error); ok { //nolint:errorlint // Only a direct one says nothing more.
+		failure.err = inner.err
 	}
-	if len(record.Attempts) == 1 && err != nil && !errors.Is(err, errHook) {
-		// Nothing was retried. If the error speaks for itself it goes out bare, so
-		// that code which asserts its type, as http.Client does, keeps working.
-		if outcome, reason := evident(err); outcome == record.Final.Outcome && reason == record.Reason {
-			return err
-		}
-	}
-	failure := &Error{Record: record, err: err}
+	ctx := c.req.Context()
 	switch c.callerGone() {
 	case ReasonCanceled:
-		failure.err, failure.cause = context.Canceled, context.Cause(c.req.Context())
+		failure.gone = []error{context.Canceled, context.Cause(ctx)}
 	case ReasonDeadline:
-		failure.err, failure.cause = context.DeadlineExceeded, context.Cause(c.req.Context())
+		failure.gone = []error{context.DeadlineExceeded, context.Cause(ctx)}
+	}
+
+	_, ourTimeout := final.Err.(watchdog.Error) //nolint:errorlint // The watch returns it bare.
+	switch {
+	case failure.gone != nil && final.Outcome != OutcomeAborted: // the caller left during a wait
+		failure.err = failure.gone[0]
+	case final.sent && !ourTimeout && c.sends.Load() == 1:
+		return final.Err // as without rebound, for code that compares it or asserts its type
 	}
 	return failure
 }

@@ -12,7 +12,9 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -20,6 +22,7 @@ import (
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/h2test"
+	"github.com/rebound/rebound/internal/neterr"
 	"github.com/rebound/rebound/internal/testenv"
 	"github.com/rebound/rebound/reboundtest"
 )
@@ -117,6 +120,7 @@ func TestEachUntypedErrorIsProvokedAndNotRetried(t *testing.T) {
 		"net/http: can't write control character": {h1, func(r *http.Request, _ *reboundtest.Server) { r.URL.RawQuery = "a\nb" }},
 		"http: ContentLength=":                    {h1, withBody(10)},
 		"http: Request.ContentLength=":            {h1, func(r *http.Request, _ *reboundtest.Server) { r.ContentLength = 5 }},
+		"invalid request :path":                   {h2, func(r *http.Request, _ *reboundtest.Server) { r.URL.Opaque = "no-slash" }},
 		"invalid Trailer key": {h1, func(r *http.Request, _ *reboundtest.Server) {
 			r.Body, r.Trailer = streamOf("data"), header("Content-Length", "4")
 		}},
@@ -132,19 +136,19 @@ func TestEachUntypedErrorIsProvokedAndNotRetried(t *testing.T) {
 		"net/http: server response headers exceeded": {h1, func(_ *http.Request, srv *reboundtest.Server) {
 			srv.Transport().MaxResponseHeaderBytes = 10
 		}},
-		"Proxy Authentication Required": {h2, func(_ *http.Request, srv *reboundtest.Server) {
-			proxy, _ := url.Parse(h1.serve(t, step{Status: 407}).URL)
-			srv.Transport().Proxy = http.ProxyURL(proxy)
+		"http2: response header list larger than advertised limit": {h2, func(_ *http.Request, srv *reboundtest.Server) {
+			srv.Transport().MaxResponseHeaderBytes = 1 << 10
 		}},
 	}
 
-	for _, text := range rebound.UntypedErrors() {
-		if strings.HasPrefix(text, "oauth2: ") {
-			continue // provoked in the bench module, which has that library
+	for _, known := range neterr.Texts {
+		text := known.Part
+		if known.Kind != neterr.Invalid && known.Kind != neterr.HugeHeaders || known.Foreign {
+			continue // the bench module has the other libraries, and the rest have tests of their own
 		}
 		t.Run(text, func(t *testing.T) {
 			require.Contains(t, provoke, text)
-			srv := provoke[text].over.serve(t, ok)
+			srv := provoke[text].over.serve(t, step{Header: header("X-A", strings.Repeat("a", 700), "X-B", strings.Repeat("b", 700))})
 			req := request(t, "PUT", srv.URL, nil)
 			provoke[text].spoil(req, srv)
 
@@ -184,4 +188,89 @@ func TestHTTP2FaultsAreRetriedWithTheWholeBody(t *testing.T) {
 			}
 		})
 	}
+}
+
+// flipper spoils one byte of what a client writes, once it is well into its upload.
+type flipper struct {
+	net.Conn
+	left *atomic.Int64
+}
+
+func (c flipper) Write(p []byte) (int, error) {
+	if left := c.left.Add(-int64(len(p))); left < 0 && left >= -int64(len(p)) {
+		p = slices.Clone(p)
+		p[len(p)-1] ^= 1
+	}
+	return c.Conn.Write(p)
+}
+
+func TestOneFlippedByteInAnUploadIsRetried(t *testing.T) {
+	srv := h2.serve(t, ok)
+	var left atomic.Int64
+	left.Store(8 << 10)
+	srv.Transport().DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		return flipper{conn, &left}, err
+	}
+
+	do(clientOf(srv), request(t, "PUT", srv.URL, strings.NewReader(noiseText(1, 9<<10)))).is(t, 200, 2, rebound.ReasonAnswered)
+}
+
+func TestANameThatHasWorkedIsRetriedWhenItIsMissing(t *testing.T) {
+	srv := h1.serve(t, ok)
+	var missing atomic.Int32
+	pool := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if missing.Add(-1) >= 0 {
+			return fakeDNS(dnsNoSuchName).DialContext(ctx, network, addr)
+		}
+		return new(net.Dialer).DialContext(ctx, network, strings.TrimPrefix(srv.URL, "http://"))
+	}}
+	client := clientOn(pool)
+	get(t, client, "http://service.test./").is(t, 200, 1, rebound.ReasonAnswered)
+
+	missing.Store(3)
+	get(t, client, "http://sevrice.test./").fails(t, 1, rebound.ReasonPermanent)
+	get(t, client, "http://service.test./").is(t, 200, 3, rebound.ReasonAnswered)
+}
+
+func TestAProxysRefusalIsJudgedByItsStatus(t *testing.T) {
+	for _, c := range []struct {
+		answer            string
+		ourPool, anyOther int // attempts
+	}{
+		{"403 Forbidden", 1, 1},
+		{"407 Log In First", 1, 1},
+		{"407 Service Unavailable", 1, 3}, // another pool keeps only the words
+		{"502 Bad Gateway", 3, 3},
+		{"503 Come Back Later", 3, 1},
+	} {
+		proxy := h1.serve(t, step{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			conn, _, _ := http.NewResponseController(w).Hijack()
+			fmt.Fprintf(conn, "HTTP/1.1 %s\r\nContent-Length: 0\r\n\r\n", c.answer)
+			_ = conn.Close()
+		})})
+		for pool, attempts := range map[*http.Transport]int{rebound.NewPool(): c.ourPool, new(http.Transport): c.anyOther} {
+			pool.Proxy = func(*http.Request) (*url.URL, error) { return url.Parse(proxy.URL) }
+			assert.Len(t, get(t, clientOn(pool), "https://service.test/").Attempts, attempts, c.answer)
+		}
+	}
+}
+
+func TestHeadersThatEndAnHTTP2ConnectionAreTriedTwice(t *testing.T) {
+	srv := h2.serve(t, step{Header: header("X-Large", strings.Repeat("a", 64<<10))})
+	srv.Transport().MaxResponseHeaderBytes = 1 << 10
+
+	get(t, clientOf(srv, rebound.WithMaxAttempts(5)), srv.URL).fails(t, 2, rebound.ReasonPermanent)
+}
+
+func TestAnInvalidRequestIsSeenThroughAClosedConnection(t *testing.T) {
+	closed := baseFunc(func(*http.Request) (*http.Response, error) { return nil, &net.OpError{Op: "read", Err: net.ErrClosed} })
+	req := request(t, "PUT", anyURL, streamOf("data"))
+	do(clientOn(closed), req).fails(t, 3, rebound.ReasonAttempts)
+
+	req = request(t, "PUT", anyURL, streamOf("data"))
+	req.Trailer = header("Content-Length", "4")
+	r := do(clientOn(closed), req)
+	r.fails(t, 1, rebound.ReasonPermanent)
+	assert.ErrorContains(t, r.err, "invalid Trailer key")
 }

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-cleanhttp"
+
+	"github.com/rebound/rebound/internal/neterr"
 )
 
 // NewClient returns a client that retries, on a connection pool of its own
@@ -27,11 +29,13 @@ func Wrap(c *http.Client, opts ...Option) *http.Client {
 // NewPool returns the base transport that [NewClient] uses, for callers who
 // need to set TLS or a proxy on it before passing it to [NewTransport]. It is
 // go-cleanhttp's pooled transport, with room for the connections of a burst
-// and with pings that find a dead HTTP/2 connection within 30 seconds.
+// and with pings that find a dead HTTP/2 connection within 30 seconds. Its errors
+// keep the status with which a proxy refused.
 func NewPool() *http.Transport {
 	pool := cleanhttp.DefaultPooledTransport()
 	pool.MaxIdleConns = 1024
 	pool.MaxIdleConnsPerHost = 256
+	pool.OnProxyConnectResponse = neterr.KeepProxyStatus
 	pool.HTTP2 = &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 15 * time.Second}
 	return pool
 }

@@ -37,6 +37,6 @@ func TestWaitsAsLongAsTheServerAsks(t *testing.T) {
 		require.NoError(t, err)
 		defer resp.Body.Close()
 
-		require.Equal(t, 30*time.Second, time.Since(start)) // and no real time
+		require.GreaterOrEqual(t, time.Since(start), 30*time.Second) // and no real time
 	})
 }

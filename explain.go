@@ -3,6 +3,7 @@ package rebound
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -58,11 +59,11 @@ type Setting struct {
 // Explain returns what t would do with req, and sends nothing. The error is the
 // one with which an invalid option would fail the request.
 func (t *Transport) Explain(req *http.Request) (Plan, error) {
-	p, err := t.policyFor(req)
+	p, err := t.policy.resolve(req)
 	if err != nil {
 		return Plan{}, err
 	}
-	plan := t.plan(p, t.routeFor(req), req)
+	plan := t.plan(p, t.policy.routeFor(req), req)
 	if o := overrideIn(req.Context()); o != nil {
 		plan.credit("override", o.options, p)
 	}
@@ -75,27 +76,29 @@ func (t *Transport) Plans() []Plan {
 	get := &http.Request{Method: http.MethodGet, URL: &url.URL{}}
 	plans := []Plan{t.plan(t.policy, nil, get)}
 	for _, r := range t.policy.routes {
-		plans = append(plans, t.plan(r.policy, &r, get))
+		plans = append(plans, t.plan(r.policy, r, get))
 	}
 	return plans
 }
 
-func (t *Transport) plan(p *policy, r *routed, req *http.Request) Plan {
+func (t *Transport) plan(p *policy, r *route, req *http.Request) Plan {
 	plan := Plan{
 		Route:          p.route,
 		Why:            p.permission(req),
 		AllowsSome:     p.allowWhen != nil,
 		GeneratesKey:   p.generatesKey(req),
-		ReadTimeout:    p.readTimeout,
+		ReadTimeout:    p.timeouts.Read,
 		MaxAttempts:    p.maxAttempts,
 		Backoff:        p.backoff,
-		ConnectTimeout: p.connectTimeout,
-		AttemptTimeout: p.attemptTimeout,
+		ConnectTimeout: p.timeouts.Connect,
+		AttemptTimeout: p.timeouts.Attempt,
 		MaxElapsed:     p.maxElapsed,
 		MaxRetryAfter:  p.maxRetryAfter,
 		Budget:         p.budget,
-		Guards:         slices.Clone(p.guards),
 		Settings:       p.settings(),
+	}
+	for _, g := range p.guards {
+		plan.Guards = append(plan.Guards, g.Guard)
 	}
 	if plan.Repeatable = plan.Why != ""; !plan.Repeatable {
 		plan.Why = "its method is not idempotent, and it has no idempotency key"
@@ -115,9 +118,15 @@ func (t *Transport) plan(p *policy, r *routed, req *http.Request) Plan {
 func (plan *Plan) credit(level string, opts []Option, p *policy) {
 	inherited, own := p.parent.settings(), p.settings()
 	bare, alone := builtIn.settings(), builtIn.derive(opts).settings()
-	for i, s := range own {
+	find := func(settings []Setting, name string) string {
+		if i := slices.IndexFunc(settings, func(s Setting) bool { return s.Name == name }); i >= 0 {
+			return settings[i].Value
+		}
+		return ""
+	}
+	for i, s := range plan.Settings {
 		named := slices.ContainsFunc(opts, func(o Option) bool { return s.option != "" && o.name == s.option })
-		if named || s != inherited[i] || alone[i] != bare[i] {
+		if named || find(own, s.Name) != find(inherited, s.Name) || find(alone, s.Name) != find(bare, s.Name) {
 			plan.Settings[i].Level = level
 		}
 	}
@@ -125,11 +134,17 @@ func (plan *Plan) credit(level string, opts []Option, p *policy) {
 
 func (p *policy) settings() []Setting {
 	const none = "none"
+	choose := func(cond bool, yes, no string) string {
+		if cond {
+			return yes
+		}
+		return no
+	}
 	limit := func(d time.Duration) string { return choose(d > 0, d.String(), none) }
 	onOff := func(on bool) string { return choose(on, "on", "off") }
 	budget := "off"
 	if b := p.budget; b != nil {
-		budget = fmt.Sprintf("%v tokens per host, %v more per second", b.burst, b.perSecond)
+		budget = fmt.Sprintf("%v tokens per host, %v more per second", b.buckets.Burst, b.buckets.PerSecond)
 	}
 	var settings []Setting
 	add := func(name, option, value string) {
@@ -141,32 +156,34 @@ func (p *policy) settings() []Setting {
 	add("strategy", "WithStrategy", onOff(p.strategy != nil))
 	add("backoff", "WithBackoff", "a function")
 	add("max_retry_after", "WithMaxRetryAfter", p.maxRetryAfter.String())
-	add("connect_timeout", "WithConnectTimeout", limit(p.connectTimeout))
-	add("attempt_timeout", "WithAttemptTimeout", limit(p.attemptTimeout))
-	add("read_timeout", "WithReadTimeout", limit(p.readTimeout))
+	add("connect_timeout", "WithConnectTimeout", limit(p.timeouts.Connect))
+	add("attempt_timeout", "WithAttemptTimeout", limit(p.timeouts.Attempt))
+	add("read_timeout", "WithReadTimeout", limit(p.timeouts.Read))
 	add("allow_methods", "AllowMethods", cmp.Or(strings.ToUpper(strings.Join(p.methods, ", ")), none))
 	add("allow_when", "AllowWhen", onOff(p.allowWhen != nil))
 	add("idempotency_keys", "WithIdempotencyKeys", onOff(p.generateKeys))
 	add("body_buffer", "WithBodyBuffer", sizeText(p.bodyMemory)+" in memory, "+sizeText(p.bodyTotal)+" in all")
+	add("memory_limit", "WithMemoryLimit", sizeText(p.memory.Max))
 	add("buffered_response", "WithBufferedResponse", choose(p.bufferUpTo > 0, sizeText(p.bufferUpTo), "off"))
 	add("budget", "WithBudget", budget)
 	add("resume", "WithResume", onOff(p.resume))
 	add("fallback", "WithFallback", onOff(p.fallback != nil))
-	for stage := Stage(1); stage.valid(); stage++ {
-		add(stage.String(), "", p.describeGuard(stage))
+	for _, stage := range slices.Sorted(maps.Keys(stageNames)) {
+		if !slices.ContainsFunc(p.guards, func(g placedGuard) bool { return g.name == stage.String() }) {
+			add(stage.String(), "", "off")
+		}
+		for _, g := range p.guards {
+			if g.stage == stage {
+				add(g.name, "", g.describe())
+			}
+		}
+	}
+	for _, g := range p.guards {
+		if _, ours := stageNames[g.stage]; !ours {
+			add(g.name, "", g.describe())
+		}
 	}
 	return settings
-}
-
-func (p *policy) describeGuard(s Stage) string {
-	i := slices.IndexFunc(p.guards, func(g Guard) bool { return g.Stage() == s })
-	if i < 0 {
-		return "off"
-	}
-	if described, ok := p.guards[i].(fmt.Stringer); ok {
-		return described.String()
-	}
-	return "on"
 }
 
 // sizeText uses the largest unit that gives n exactly.
@@ -176,11 +193,4 @@ func sizeText(n int64) string {
 		n /= 1024
 	}
 	return strconv.FormatInt(n, 10) + units[0]
-}
-
-func choose(cond bool, yes, no string) string {
-	if cond {
-		return yes
-	}
-	return no
 }

@@ -30,6 +30,7 @@ type describedGuard struct {
 }
 
 func (g describedGuard) Stage() rebound.Stage { return g.stage }
+func (g describedGuard) Name() string         { return g.stage.String() }
 func (g describedGuard) String() string       { return string(g.text) }
 func (g describedGuard) MaxAttempts() int     { return g.attempts }
 func (describedGuard) Send(req *http.Request, next rebound.Next) rebound.Attempt {

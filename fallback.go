@@ -3,6 +3,9 @@ package rebound
 import (
 	"fmt"
 	"net/http"
+
+	"github.com/rebound/rebound/internal/readahead"
+	"github.com/rebound/rebound/internal/respbody"
 )
 
 // A Fallback gets the caller's request and the record of a call that has failed,
@@ -19,13 +22,15 @@ func WithFallback(f Fallback) Option {
 	return Option{name: "WithFallback", outermost: true, apply: func(p *policy) { p.fallback = f }}
 }
 
-// fallBack returns the result of a failed call whose own error is failure.
-func (c *call) fallBack(record Record, failure error) (*http.Response, error) {
+// run returns the result of a failed call, whose own is failed and failure.
+func (f Fallback) run(req *http.Request, record Record, keeper *readahead.Keeper, failure error) (*http.Response, error) {
 	failed, shown := record.Final.Response, record
 	if failed != nil {
-		shown.Final.Response = &newPreview(failed).shown
+		preview := keeper.Preview(failed) // held already, so it keeps its place
+		defer preview.End()
+		shown.Final.Response = &preview.Response
 	}
-	resp, err := c.policy.fallback(c.caller, shown)
+	resp, err := f(req, shown)
 	switch {
 	case err != nil:
 		if resp != nil && resp.Body != nil {
@@ -35,33 +40,12 @@ func (c *call) fallBack(record Record, failure error) (*http.Response, error) {
 	case resp == nil:
 		return failed, failure
 	}
-	if _, ok := resp.Body.(*preview); ok {
+	if _, ok := resp.Body.(*readahead.Preview); ok {
 		// It is the failed response, changed perhaps, and gets its real body back.
 		resp.Body = failed.Body
 		*failed = *resp
 		return failed, nil
 	}
-	complete(resp)
+	respbody.Complete(resp)
 	return resp, nil
-}
-
-// complete fills in what a response written by hand usually lacks.
-func complete(resp *http.Response) {
-	if resp.StatusCode == 0 {
-		resp.StatusCode = http.StatusOK
-	}
-	if resp.Status == "" {
-		resp.Status = fmt.Sprintf("%d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
-	}
-	if resp.Proto == "" {
-		resp.Proto, resp.ProtoMajor, resp.ProtoMinor = "HTTP/1.1", 1, 1
-	}
-	if resp.Header == nil {
-		resp.Header = http.Header{}
-	}
-	if resp.Body == nil {
-		resp.Body = http.NoBody
-	} else if resp.ContentLength == 0 && resp.Body != http.NoBody {
-		resp.ContentLength = -1
-	}
 }

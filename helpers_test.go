@@ -33,8 +33,17 @@ const anyURL = "http://service.test/path"
 
 // quick makes three attempts with next to no wait, and then applies opts.
 func quick(opts ...rebound.Option) []rebound.Option {
-	return append([]rebound.Option{rebound.WithMaxAttempts(3), rebound.WithBackoff(rebound.Constant(time.Millisecond))}, opts...)
+	return append([]rebound.Option{rebound.WithMaxAttempts(3), rebound.WithBackoff(rebound.Constant(time.Millisecond)), keepRecord}, opts...)
 }
+
+type recordKey struct{}
+
+// keepRecord lets do see why a call gave up whose error is the base's own.
+var keepRecord = rebound.WithListener(rebound.Listener{OnGiveUp: func(ctx context.Context, r rebound.Record) {
+	if kept, ok := ctx.Value(recordKey{}).(*rebound.Record); ok {
+		*kept = r
+	}
+}})
 
 // A protocol starts a server that speaks it.
 type protocol func(...step) *reboundtest.Server
@@ -83,8 +92,12 @@ type result struct {
 
 func do(client *http.Client, req *http.Request) result {
 	start := time.Now()
-	resp, err := client.Do(req)
+	var gaveUp rebound.Record
+	resp, err := client.Do(req.WithContext(context.WithValue(req.Context(), recordKey{}, &gaveUp)))
 	r := result{Response: resp, Record: rebound.RecordOf(resp, err), err: err}
+	if err != nil && r.Reason == "" {
+		r.Record = gaveUp
+	}
 	if err == nil {
 		body, err := io.ReadAll(resp.Body)
 		r.body, r.readErr = string(body), err
@@ -181,6 +194,14 @@ func (s *stream) closedOnce(t testing.TB) {
 	t.Helper()
 	require.Eventually(t, func() bool { return s.closes.Load() > 0 }, 5*time.Second, time.Millisecond)
 	require.EqualValues(t, 1, s.closes.Load())
+}
+
+// waitedAsAsked requires a wait that is no shorter than the server asked for, and at most a
+// fifth longer.
+func waitedAsAsked(t testing.TB, asked, got time.Duration, msgAndArgs ...any) {
+	t.Helper()
+	require.GreaterOrEqual(t, got, asked, msgAndArgs...)
+	require.LessOrEqual(t, got, asked+asked/5, msgAndArgs...)
 }
 
 // waits collects the waits that a transport announces.

@@ -2,6 +2,7 @@ package rebound_test
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/reboundtest"
 )
 
 func TestHooksRunInOrderAndSeeTheLastAttempt(t *testing.T) {
@@ -113,4 +115,33 @@ func TestAHooksErrorIsNotBlamedOnTheServer(t *testing.T) {
 	})), anyURL)
 
 	assert.Equal(t, rebound.OutcomeAborted, r.Final.Outcome)
+}
+
+func TestAHooksCredentialsDoNotFollowARedirectToAnotherOrigin(t *testing.T) {
+	signs := rebound.WithBeforeAttempt(func(req *http.Request, _ rebound.Attempt) error {
+		req.Header.Set("Authorization", "Bearer s3cret")
+		req.Header.Set("X-Api-Key", "s3cret")
+		req.Header.Set("X-Request-Id", "7")
+		req.AddCookie(&http.Cookie{Name: "session", Value: "s3cret"})
+		req.URL.RawQuery += "&token=s3cret"
+		return nil
+	})
+	redirect := func(to string) step { return step{Status: 302, Header: header("Location", to)} }
+	follow := func(optionFor func(other string) rebound.Option) (home, other []reboundtest.Request) {
+		second := h1.serve(t, unavailable, redirect("/again?page=2"), ok)
+		first := h1.serve(t, redirect("/moved"), redirect(second.URL))
+		get(t, clientOf(first, optionFor(strings.TrimPrefix(second.URL, "http://"))), first.URL).is(t, 200, 1, rebound.ReasonAnswered)
+		return first.Requests(), second.Requests()
+	}
+
+	for _, option := range []rebound.Option{signs, rebound.WithRoute(rebound.Route{PathPrefix: "/"}, signs)} {
+		home, other := follow(func(string) rebound.Option { return option })
+		assert.Equal(t, "Bearer s3cret", home[1].Header.Get("Authorization"))
+		assert.NotContains(t, fmt.Sprint(other), "s3cret")
+		assert.Equal(t, "7", other[2].Header.Get("X-Request-Id"))
+		assert.Equal(t, "/again?page=2", other[2].URI)
+	}
+
+	_, other := follow(func(host string) rebound.Option { return rebound.WithRoute(rebound.Route{Host: host}, signs) })
+	assert.Equal(t, "Bearer s3cret", other[0].Header.Get("Authorization"))
 }

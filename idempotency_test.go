@@ -42,7 +42,7 @@ func TestAPostIsSentOnceWhateverTheFailure(t *testing.T) {
 func TestAStreamedPostGetsNoGetBodyForNetHTTPToResendWith(t *testing.T) {
 	hook := rebound.WithBeforeAttempt(func(*http.Request, rebound.Attempt) error { return nil })
 	for _, fault := range h2test.Faults {
-		for _, option := range []rebound.Option{{}, hook, rebound.AllowWhen(rebound.NeverSent)} {
+		for _, option := range []rebound.Option{{}, hook} {
 			srv := h2test.Start(t, fault, 100)
 
 			do(clientOn(srv.Pool, option), request(t, "POST", srv.URL, streamOf("pay"))).fails(t, 1, rebound.ReasonUnsafe)

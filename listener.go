@@ -13,7 +13,8 @@ import (
 
 // A Listener is told what calls do. Any of its functions may be nil. Each gets
 // the context of the caller's request and runs on the path of the call, so it
-// should be quick, and safe for concurrent use.
+// should be quick, and safe for concurrent use. The body of a response is a
+// preview, as for a [Strategy], so reading it takes nothing from the caller.
 type Listener struct {
 	// OnAttempt follows every attempt, whatever it met.
 	OnAttempt func(ctx context.Context, a Attempt)
@@ -51,7 +52,7 @@ func WithLogger(log *slog.Logger) Option {
 			log.LogAttrs(ctx, slog.LevelWarn, "giving up", append(logAttrs(r.Final), slog.String("reason", string(r.Reason)))...)
 		},
 		OnChange: func(ctx context.Context, c Change) {
-			attrs := []slog.Attr{slog.String("guard", c.Stage.String()), slog.String("host", c.Host), slog.String("state", c.State)}
+			attrs := []slog.Attr{slog.String("guard", c.Guard), slog.String("host", c.Host), slog.String("state", c.State)}
 			log.LogAttrs(ctx, slog.LevelInfo, "guard changed", withRoute(attrs, c.Route)...)
 		},
 	})
@@ -67,6 +68,9 @@ func logAttrs(a Attempt) []slog.Attr {
 	if a.Resume {
 		attrs = append(attrs, slog.Bool("resume", true))
 	}
+	if a.MaybeApplied {
+		attrs = append(attrs, slog.Bool("maybe_applied", true))
+	}
 	if a.Err != nil {
 		return append(attrs, slog.String("error", redact.Error(a.Err)))
 	}
@@ -78,42 +82,4 @@ func withRoute(attrs []slog.Attr, route string) []slog.Attr {
 		return attrs
 	}
 	return append(attrs, slog.String("route", route))
-}
-
-type listeners []Listener
-
-func (ls listeners) watchAttempts() bool {
-	return slices.ContainsFunc(ls, func(l Listener) bool { return l.OnAttempt != nil })
-}
-
-func (ls listeners) attempt(ctx context.Context, a *Attempt) {
-	for _, l := range ls {
-		if l.OnAttempt != nil {
-			l.OnAttempt(ctx, *a)
-		}
-	}
-}
-
-func (ls listeners) retry(ctx context.Context, a *Attempt, wait time.Duration) {
-	for _, l := range ls {
-		if l.OnRetry != nil {
-			l.OnRetry(ctx, *a, wait)
-		}
-	}
-}
-
-func (ls listeners) giveUp(ctx context.Context, r *Record) {
-	for _, l := range ls {
-		if l.OnGiveUp != nil {
-			l.OnGiveUp(ctx, *r)
-		}
-	}
-}
-
-func (ls listeners) change(ctx context.Context, c Change) {
-	for _, l := range ls {
-		if l.OnChange != nil {
-			l.OnChange(ctx, c)
-		}
-	}
 }

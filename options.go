@@ -65,6 +65,33 @@ func WithMaxElapsed(d time.Duration) Option {
 	return durationOption("WithMaxElapsed", d, func(p *policy) { p.maxElapsed = d })
 }
 
+// WithMaxRetryAfter sets the longest wait that a server may ask for. When it
+// asks for more, the call returns its response at once: the wait is never
+// shortened. The default is one minute.
+func WithMaxRetryAfter(d time.Duration) Option {
+	return durationOption("WithMaxRetryAfter", d, func(p *policy) { p.maxRetryAfter = d })
+}
+
+// WithAttemptTimeout limits each attempt, from its start until the response
+// headers arrive. It never cuts a body that is being read. Zero is no limit.
+func WithAttemptTimeout(d time.Duration) Option {
+	return durationOption("WithAttemptTimeout", d, func(p *policy) { p.timeouts.Attempt = d })
+}
+
+// WithConnectTimeout limits how long each attempt may take to get a connection:
+// the name lookup, the dial, the TLS handshake and any wait for the pool. It
+// works with every base that is, or wraps, an [net/http.Transport]. Zero is no limit.
+func WithConnectTimeout(d time.Duration) Option {
+	return durationOption("WithConnectTimeout", d, func(p *policy) { p.timeouts.Connect = d })
+}
+
+// WithReadTimeout limits the silence during one Read of a response body. The
+// download is then resumed if it can be, and fails otherwise. Time between
+// reads does not count, and upgraded connections are exempt. Zero is no limit.
+func WithReadTimeout(d time.Duration) Option {
+	return durationOption("WithReadTimeout", d, func(p *policy) { p.timeouts.Read = d })
+}
+
 // Override returns a context whose requests follow opts, on top of any earlier
 // overrides in ctx. It reaches requests that an SDK builds out of sight.
 func Override(ctx context.Context, opts ...Option) context.Context {
@@ -73,6 +100,7 @@ func Override(ctx context.Context, opts ...Option) context.Context {
 
 type overrideKey struct{}
 
+// An override is a context that carries options.
 type override struct {
 	context.Context
 	options []Option
@@ -106,7 +134,7 @@ func (o *override) over(base *policy) *policy {
 	p := base.derive(o.options)
 	isOutermost := func(o Option) bool { return o.outermost }
 	if slices.ContainsFunc(o.options, isOutermost) {
-		p.beneath = slices.DeleteFunc(slices.Clone(o.options), isOutermost)
+		p.innerOptions = slices.DeleteFunc(slices.Clone(o.options), isOutermost)
 	}
 	o.cached.Store(p)
 	return p

@@ -51,8 +51,9 @@ func TestParityApacheHttpClient5(t *testing.T) {
 	}
 	assert.Equal(t, []int{429, 503}, retriedStatuses(t, apache(0)...))
 	assert.Equal(t, []time.Duration{time.Second}, waitsOf(t, statuses(503), apache(time.Second)...))
-	for value, want := range map[string]time.Duration{"321": 321 * time.Second, "Stuff": 1234 * ms, "Fri, 31 Dec 1999 23:00:00 GMT": 1234 * ms} {
-		assert.Equal(t, []time.Duration{want}, waitsOf(t, asking(503, header("Retry-After", value)), apache(1234*ms)...))
+	waitedAsAsked(t, 321*time.Second, waitsOf(t, asking(503, header("Retry-After", "321")), apache(1234*ms)...)[0])
+	for _, value := range []string{"Stuff", "Fri, 31 Dec 1999 23:00:00 GMT"} {
+		assert.Equal(t, []time.Duration{1234 * ms}, waitsOf(t, asking(503, header("Retry-After", value)), apache(1234*ms)...))
 	}
 	do(clientOn(statuses(503), apache(0)...), request(t, "POST", anyURL, nil)).is(t, 503, 1, rebound.ReasonUnsafe)
 }

@@ -4,43 +4,48 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/rebound/rebound/internal/defaults"
+	"github.com/rebound/rebound/internal/idemkey"
+	"github.com/rebound/rebound/internal/method"
+	"github.com/rebound/rebound/internal/replay"
+	"github.com/rebound/rebound/internal/spool"
+	"github.com/rebound/rebound/internal/statusset"
+	"github.com/rebound/rebound/internal/watchdog"
 )
 
 // A policy is the settings of one level, with all earlier levels applied.
 // It does not change once it is built.
 type policy struct {
-	maxAttempts    int
-	maxElapsed     time.Duration
-	maxRetryAfter  time.Duration
-	attemptTimeout time.Duration
-	connectTimeout time.Duration
-	readTimeout    time.Duration
-	bodyMemory     int64
-	bodyTotal      int64
-	bufferUpTo     int64
-	statuses       *statusSet
-	backoff        Backoff
-	strategy       Strategy
-	methods        []string
-	allowWhen      func(Attempt) bool
-	budget         *Budget
-	fallback       Fallback
-	hooks          []Hook
-	listeners      listeners
-	guards         []Guard // by stage, outermost first
-	generateKeys   bool
-	resume         bool
+	maxAttempts   int
+	maxElapsed    time.Duration
+	maxRetryAfter time.Duration
+	timeouts      watchdog.Timeouts
+	bodyMemory    int64
+	bodyTotal     int64
+	bufferUpTo    int64
+	memory        spool.Limit
+	statuses      *statusset.Set
+	backoff       Backoff
+	strategy      Strategy
+	methods       []string
+	allowWhen     func(Attempt) bool
+	budget        *Budget
+	fallback      Fallback
+	hooks         []hook
+	listeners     []Listener
+	guards        []placedGuard // outermost first
+	generateKeys  bool
+	resume        bool
 
-	plain   bool     // no feature has work to do on an attempt that succeeds
-	timed   bool     // some feature sees how long the first attempt took
-	route   string   // the name of the route that this policy serves
-	routes  []routed // at the transport's level only
-	beneath []Option // what transports further in may see of an override; nil: all
-	parent  *policy
-	err     error
+	idle         bool     // no feature has work to do on an attempt that succeeds
+	route        string   // the name of the route that this policy serves
+	routes       []*route // at the transport's level only
+	innerOptions []Option // what transports further in may see of an override; nil: all
+	parent       *policy
+	err          error
 }
 
 var builtIn = policy{
@@ -48,76 +53,57 @@ var builtIn = policy{
 	maxRetryAfter: defaults.MaxRetryAfter,
 	bodyMemory:    defaults.BodyMemory,
 	bodyTotal:     defaults.BodyTotal,
-	statuses:      newStatusSet(defaults.Statuses()...),
+	memory:        spool.Limit{Max: defaults.MemoryLimit},
+	statuses:      statusset.Of(defaults.Statuses()...),
 	backoff:       Exponential(defaults.FirstWait, defaults.WaitFactor).Cap(defaults.LongestWait).Jitter(defaults.WaitJitter),
 	resume:        true,
 }
 
-var (
-	errMisplacedRoute = errors.New("WithRoute: a route belongs to a transport, not to another route or an Override")
-	errNoURL          = errors.New("the request has no URL")
-)
-
 // newPolicy returns the policy of a transport, with those of its routes.
 func newPolicy(opts []Option) *policy {
 	base := builtIn
-	base.budget = NewBudget(BudgetConfig{})
-	var own []Option
-	var routes []*route
+	base.budget, base.memory = NewBudget(BudgetConfig{}), spool.NewLimit(base.memory.Max)
+	isRoute := func(o Option) bool { return o.route != nil }
+	p := base.derive(slices.DeleteFunc(slices.Clone(opts), isRoute))
 	for _, o := range opts {
-		if o.route != nil && o.err == nil {
-			routes = append(routes, o.route)
-		} else {
-			own = append(own, o)
+		if !isRoute(o) {
+			continue
 		}
-	}
-	p := base.derive(own)
-	for _, r := range routes {
-		rp := p.derive(r.options)
-		rp.route = r.Name
-		p.routes = append(p.routes, routed{r, rp})
+		r := new(*o.route)
+		r.policy = p.derive(r.options)
+		r.policy.route = r.Name
+		for i := len(p.hooks); i < len(r.policy.hooks); i++ {
+			r.policy.hooks[i].forHost = r.Host != ""
+		}
+		p.routes = append(p.routes, r)
 	}
 	return p
 }
 
 func (p *policy) derive(opts []Option) *policy {
-	derived := new(*p)
-	derived.parent, derived.routes = p, nil
+	d := new(*p)
+	d.parent, d.routes = p, nil
 	for i := range opts {
 		switch o := &opts[i]; {
 		case o.err != nil:
-			derived.err = cmp.Or(derived.err, o.err)
+			d.err = cmp.Or(d.err, o.err)
 		case o.apply != nil:
-			o.apply(derived)
+			o.apply(d)
 		case o.route != nil:
-			derived.err = cmp.Or(derived.err, errMisplacedRoute)
+			d.err = cmp.Or(d.err, errors.New("WithRoute: a route belongs to a transport, not to another route or an Override"))
 		}
 	}
-	derived.plain, derived.timed = derived.isPlain(), derived.isTimed()
-	return derived
+	d.idle = d.timeouts == watchdog.Timeouts{} && d.strategy == nil && d.bufferUpTo == 0 && len(d.hooks) == 0 &&
+		len(d.guards) == 0 && !slices.ContainsFunc(d.listeners, func(l Listener) bool { return l.OnAttempt != nil })
+	return d
 }
 
-func (p *policy) isPlain() bool {
-	return !p.hasTimeouts() && p.strategy == nil && p.bufferUpTo == 0 &&
-		len(p.hooks) == 0 && len(p.guards) == 0 && !p.listeners.watchAttempts()
-}
-
-func (p *policy) isTimed() bool {
-	return p.maxElapsed > 0 || p.strategy != nil || p.fallback != nil || p.allowWhen != nil ||
-		len(p.hooks) > 0 || len(p.guards) > 0 || len(p.listeners) > 0
-}
-
-func (p *policy) hasTimeouts() bool {
-	return p.attemptTimeout > 0 || p.connectTimeout > 0 || p.readTimeout > 0
-}
-
-// policyFor resolves the levels for req.
-func (t *Transport) policyFor(req *http.Request) (*policy, error) {
+// resolve lays the route and the override of req over p, a transport's policy.
+func (p *policy) resolve(req *http.Request) (*policy, error) {
 	if req.URL == nil {
-		return nil, errNoURL
+		return nil, errors.New("the request has no URL")
 	}
-	p := t.policy
-	if r := t.routeFor(req); r != nil {
+	if r := p.routeFor(req); r != nil {
 		p = r.policy
 	}
 	if o := overrideIn(req.Context()); o != nil {
@@ -126,14 +112,33 @@ func (t *Transport) policyFor(req *http.Request) (*policy, error) {
 	return p, p.err
 }
 
+func (p *policy) routeFor(req *http.Request) *route {
+	for _, r := range p.routes {
+		if r.Matches(req) {
+			return r
+		}
+	}
+	return nil
+}
+
 // sendsAsIs reports whether the first attempt can be the caller's own request,
 // with no copy and no state.
 func (p *policy) sendsAsIs(req *http.Request) bool {
 	switch {
-	case !p.plain || p.beneath != nil:
+	case !p.idle || p.innerOptions != nil:
 		return false
-	case !idempotent(req.Method) && (p.generateKeys || p.allowWhen != nil || hasBlankKey(req.Header)):
+	case !method.Idempotent(req.Method) && (p.generateKeys || p.allowWhen != nil || idemkey.Blank(req.Header)):
 		return false
+	case req.GetBody != nil || !replay.Has(req):
+		return true
 	}
-	return req.GetBody != nil || !hasBody(req) || !p.mayRepeat(req)
+	_, relayed := req.Body.(replay.Relayed)
+	return !relayed && !p.mayRepeat(req)
+}
+
+// plainAnswer reports whether a first attempt with this status needs neither a closer
+// look nor a record. [RecordOf] takes no status that is retried by default for an
+// answer, unless a record says so.
+func (p *policy) plainAnswer(status int) bool {
+	return !p.statuses.Has(status) && (status < 400 || status != http.StatusForbidden && !builtIn.statuses.Has(status))
 }

@@ -5,14 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
+	"sync"
 
+	"github.com/rebound/rebound/internal/method"
+	"github.com/rebound/rebound/internal/neterr"
 	"github.com/rebound/rebound/internal/redact"
+	"github.com/rebound/rebound/internal/tag"
 )
-
-// maxRecorded keeps a call with no limit on attempts in bounded memory.
-const maxRecorded = 1000
 
 // A Record is the story of a call.
 type Record struct {
@@ -21,11 +23,19 @@ type Record struct {
 	Attempts []Attempt
 
 	// Final is the attempt whose result stands. It is the last, unless an earlier
-	// one won a hedge or the last was never sent.
+	// one won a hedge, the last was never sent, or the Reason is [ReasonUnknown].
 	Final Attempt
 
 	// Reason says why there were no more.
 	Reason Reason
+}
+
+// MaybeApplied reports whether a server may have acted on one of the attempts that
+// failed. If the call failed too, its write may have happened all the same. If it was
+// answered, the answer may describe a state that an earlier attempt brought about, as
+// the 404 of a repeated DELETE does.
+func (r Record) MaybeApplied() bool {
+	return slices.ContainsFunc(r.Attempts, func(a Attempt) bool { return a.MaybeApplied })
 }
 
 // A Reason says why a call ended. Its value is fit for a metric label.
@@ -46,6 +56,7 @@ const (
 	ReasonStrategy   Reason = "strategy"    // the Strategy said Stop
 	ReasonRefused    Reason = "refused"     // a Guard refused the attempt
 	ReasonNested     Reason = "nested"      // a rebound transport further in had already retried
+	ReasonUnknown    Reason = "unknown"     // a retry met a conflict that an earlier attempt may have caused
 	ReasonInvalid    Reason = "invalid"     // an option or the request was invalid, so nothing was sent
 )
 
@@ -63,6 +74,7 @@ var reasonTexts = map[Reason]string{
 	ReasonStrategy:   "the strategy said stop",
 	ReasonRefused:    "refused by a guard",
 	ReasonNested:     "an inner transport had already retried",
+	ReasonUnknown:    "an earlier attempt may have been applied",
 	ReasonInvalid:    "nothing was sent",
 }
 
@@ -83,34 +95,38 @@ func (r Record) String() string {
 	if n := r.Attempts[len(r.Attempts)-1].Number; n != 1 {
 		count = fmt.Sprintf("%d attempts", n)
 	}
-	return fmt.Sprintf("%s (%s), %s", count, strings.Join(causes, ", "), reasonTexts[r.Reason])
+	return strings.TrimSuffix(fmt.Sprintf("%s (%s), %s", count, strings.Join(causes, ", "), reasonTexts[r.Reason]), ", ")
 }
 
 // RecordOf returns the record of the call that gave resp and err, straight from
 // a [Transport] or through an [http.Client]. After redirects it is the record of
 // the last hop.
 //
-// A call that ended at once stores no record, so one is made from its result,
-// without times. When [http.Client.Timeout] expires, the client may reduce the
-// error to its text; the record then lists no attempts, but the text does.
+// A call that ended at its first attempt may have stored no record, so that its result
+// is exactly the base transport's. It then gets what follows from the result alone: no
+// times, and no Reason for an error that could have been retried. A result that does not
+// tell gives the zero Record: an error that is not a transport's, or a failed response
+// whose Request was replaced by an unrelated one. A [Listener] always gets the whole.
+//
+// When [http.Client.Timeout] expires, the client may reduce the error to its text; the
+// record then lists no attempts, but the text does.
 func RecordOf(resp *http.Response, err error) Record {
-	if record, ok := recordIn(resp, err); ok {
+	if record := recordIn(resp, err); record != nil {
 		return *record
 	}
-	only := Attempt{Number: 1, Err: err}
-	var reason Reason
+	only, reason := Attempt{Number: 1, Err: err}, Reason("")
 	switch {
-	case resp != nil:
-		only = Attempt{Number: 1, Request: resp.Request, StatusCode: resp.StatusCode, Outcome: OutcomeAnswered}
-		reason = ReasonAnswered
-	case err == nil:
+	case err == nil && (resp == nil || builtIn.statuses.Has(resp.StatusCode)):
 		return Record{}
-	case isTimeout(err) && strings.Contains(err.Error(), errorPrefix):
+	case resp != nil:
+		only, reason = Attempt{Number: 1, Request: resp.Request, StatusCode: resp.StatusCode, Outcome: OutcomeAnswered}, ReasonAnswered
+	case strings.Contains(err.Error(), errorPrefix) && neterr.IsTimeout(err):
 		return Record{Final: Attempt{Err: err, Outcome: OutcomeAborted}, Reason: ReasonDeadline}
+	case strings.Contains(err.Error(), errorPrefix):
+		return Record{} // middleware has reduced the record to text
 	default:
-		only.Outcome, reason = evident(err)
-		if refusal, ok := errors.AsType[*RefusedError](err); ok {
-			only.RetryAfter = refusal.RetryAfter
+		if only.Outcome, reason, only.MaybeApplied = meaningOf(err); only.Outcome == 0 {
+			return Record{}
 		}
 	}
 	record := Record{Attempts: []Attempt{only}, Final: only, Reason: reason}
@@ -118,53 +134,79 @@ func RecordOf(resp *http.Response, err error) Record {
 	return record
 }
 
-// recordIn returns the record that a transport stored in a result, if any.
-func recordIn(resp *http.Response, err error) (*Record, bool) {
+// meaningOf returns what an error with no record shows of the one attempt that met it.
+// The outcome is zero if the error need not be an attempt's at all.
+func meaningOf(err error) (_ Outcome, _ Reason, maybeApplied bool) {
+	kind := neterr.Of(err)
+	fromClient, ok := errors.AsType[*url.Error](err)
+	maybeApplied = ok && !method.Safe(strings.ToUpper(fromClient.Op)) && !kind.BeforeRequest()
+	switch {
+	case kind == neterr.Invalid:
+		return OutcomeAborted, ReasonPermanent, maybeApplied
+	case kind.Permanent():
+		return OutcomePermanent, ReasonPermanent, maybeApplied
+	case !ok || kind == neterr.Other:
+		return 0, "", false
+	case kind == neterr.Canceled, kind == neterr.Withdrawn:
+		return OutcomeAborted, ReasonCanceled, maybeApplied
+	case fromClient.Err == context.DeadlineExceeded: //nolint:errorlint // The timeouts of net/http match it too.
+		return OutcomeAborted, ReasonDeadline, maybeApplied
+	}
+	return OutcomeTransient, "", maybeApplied
+}
+
+// recordIn returns the record that a transport stored in a result, or nil.
+func recordIn(resp *http.Response, err error) *Record {
 	if failure, ok := errors.AsType[*Error](err); ok {
-		return &failure.Record, true
+		return &failure.Record
 	}
-	if resp == nil || resp.Request == nil {
-		return nil, false
-	}
-	stored, ok := resp.Request.Context().(*recorded)
-	if !ok || stored.req != resp.Request {
-		return nil, false
-	}
-	return &stored.record, true
+	return tag.Of[Record](resp)
 }
 
-// recorded carries a record as the context of Response.Request. That is the one
-// place in a response which http.Client and middleware leave alone.
-type recorded struct {
-	context.Context
-	req    *http.Request
-	record Record
+// A history is the attempts of a call, in order and without their responses. Hedged
+// attempts write to it side by side.
+type history struct {
+	mu       sync.Mutex
+	attempts []Attempt
+	first    [1]Attempt // spares most calls an allocation
 }
 
-func attachRecord(resp *http.Response, caller *http.Request, record Record) {
-	stored := &recorded{Context: caller.Context(), record: record}
-	stored.req = caller.WithContext(stored)
-	resp.Request = stored.req
-}
-
-// withoutRecord returns req, or a copy if it is the Request of an earlier
-// response, whose record must not pass for that of this call.
-func withoutRecord(req *http.Request) *http.Request {
-	if stored, ok := req.Context().(*recorded); ok {
-		return req.WithContext(stored.Context)
+// put adds a, in place of any entry with its number.
+func (h *history) put(a Attempt) {
+	const limit = 1000 // keeps a call with no limit on attempts in bounded memory
+	a.Response, a.origin = nil, nil
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.attempts == nil {
+		h.attempts = h.first[:0]
 	}
-	return req
+	i, found := slices.BinarySearchFunc(h.attempts, a.Number, func(b Attempt, n int) int { return b.Number - n })
+	if found {
+		h.attempts[i] = a
+		return
+	}
+	h.attempts = slices.Insert(h.attempts, i, a)
+	h.attempts = h.attempts[max(len(h.attempts)-limit, 0):]
+}
+
+func (h *history) snapshot() []Attempt {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.attempts)
 }
 
 const errorPrefix = "rebound: "
 
 // An Error is the failure of a call that has no response to return. [errors.Is]
 // and [errors.As] find the error of each attempt in it, the latest first.
+//
+// A call that made one attempt returns the base transport's error as it is, and not
+// an Error.
 type Error struct {
 	Record Record
 
-	err   error
-	cause error // of the caller's cancellation
+	err  error
+	gone []error // the error and the cause of the caller's context, if that has ended
 }
 
 // Error returns one line, with no credentials and no query string in it.
@@ -177,7 +219,7 @@ func (e *Error) Error() string {
 
 // Unwrap returns the error that ended the call, then those before it.
 func (e *Error) Unwrap() []error {
-	errs := []error{e.err, e.cause}
+	errs := append([]error{e.err}, e.gone...)
 	for _, a := range slices.Backward(e.Record.Attempts) {
 		if !errors.Is(a.Err, context.Canceled) { // a hedge that lost is not the caller giving up
 			errs = append(errs, a.Err)
@@ -188,7 +230,9 @@ func (e *Error) Unwrap() []error {
 
 // Timeout reports whether the call ended in a timeout. [net/url.Error] asks only
 // the error directly inside it.
-func (e *Error) Timeout() bool { return isTimeout(e.err) }
+func (e *Error) Timeout() bool {
+	return neterr.IsTimeout(e.err) || e.Record.Reason == ReasonDeadline && e.gone != nil
+}
 
 // Temporary is the same as Timeout. It makes an Error a [net.Error].
 func (e *Error) Temporary() bool { return e.Timeout() }

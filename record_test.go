@@ -114,3 +114,48 @@ func TestSecretsStayOutOfErrorsAndLogs(t *testing.T) {
 	}
 	assert.Empty(t, unasked.String())
 }
+
+func TestARecordIsNotMadeUp(t *testing.T) {
+	assert.Zero(t, rebound.RecordOf(nil, errors.New("sdk: the bucket name is invalid")))
+	assert.Zero(t, rebound.RecordOf(nil, fmt.Errorf("sdk: waiting for the job: %w", context.DeadlineExceeded)))
+
+	failed := get(t, clientOn(baseFunc(func(*http.Request) (*http.Response, error) { return nil, io.EOF })), anyURL)
+	assert.Zero(t, rebound.RecordOf(nil, errors.New(failed.err.Error())))
+
+	type key struct{}
+	resp := get(t, clientOn(statuses(503)), anyURL).Response
+	resp.Request = resp.Request.Clone(context.WithValue(resp.Request.Context(), key{}, 1))
+	assert.Equal(t, "3 attempts (503, 503, 503), no attempts left", rebound.RecordOf(resp, nil).String())
+	assert.Len(t, rebound.RecordOf(new(*resp), nil).Attempts, 3)
+	resp.Request = request(t, "GET", anyURL, nil)
+	assert.Zero(t, rebound.RecordOf(resp, nil))
+
+	get(t, clientOn(statuses(503), rebound.WithStatusCodes(429)), anyURL).is(t, 503, 1, rebound.ReasonAnswered)
+}
+
+func TestWhoeverReadsAResponseLeavesItWholeForTheCaller(t *testing.T) {
+	var seen []string
+	read := func(a rebound.Attempt) {
+		if a.Response != nil {
+			body, _ := io.ReadAll(a.Response.Body)
+			a.Response.Body.Close()
+			seen = append(seen, string(body))
+		}
+	}
+	for name, option := range map[string]rebound.Option{
+		"OnAttempt": rebound.WithListener(rebound.Listener{OnAttempt: func(_ context.Context, a rebound.Attempt) { read(a) }}),
+		"OnRetry":   rebound.WithListener(rebound.Listener{OnRetry: func(_ context.Context, a rebound.Attempt, _ time.Duration) { read(a) }}),
+		"OnGiveUp":  rebound.WithListener(rebound.Listener{OnGiveUp: func(_ context.Context, r rebound.Record) { read(r.Final) }}),
+		"AllowWhen": rebound.AllowWhen(func(a rebound.Attempt) bool { read(a); return true }),
+		"hook":      rebound.WithBeforeAttempt(func(_ *http.Request, last rebound.Attempt) error { read(last); return nil }),
+	} {
+		seen = nil
+		srv := h1.serve(t, unavailable, step{Status: 412, Body: "conflict"})
+
+		r := do(clientOf(srv, rebound.AllowWhen(func(rebound.Attempt) bool { return true }), option), request(t, "POST", srv.URL, nil))
+
+		r.is(t, 503, 2, rebound.ReasonUnknown) // so the caller gets the very response that was read
+		assert.Equal(t, "unavailable", r.body, name)
+		assert.Contains(t, seen, "unavailable", name)
+	}
+}

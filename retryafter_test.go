@@ -2,6 +2,7 @@ package rebound_test
 
 import (
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -66,6 +67,13 @@ func TestEverySpellingOfWaitIsHonoured(t *testing.T) {
 		{429, header("X-RateLimit-Reset", soon.Format(time.RFC3339)), 2 * second},
 		{429, header("X-RateLimit-Reset", "50", "Retry-After", "1"), second},
 		{503, header("X-RateLimit-Reset", "50"), backoff},
+		{403, header("X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "1746136938"), 2 * second},
+		{503, header("RateLimit-Remaining", "0", "RateLimit-Reset", "7"), 7 * second},
+		{429, header("X-Rate-Limit-Remaining", "-1", "X-Rate-Limit-Reset", "7"), 7 * second},
+		{429, header("X-RateLimit-Remaining", "4990", "X-RateLimit-Reset", "3000"), backoff},
+		{429, header("X-RateLimit-Remaining", "4990", "Retry-After", "3"), 3 * second},
+		{403, header("RateLimit", "limit=100, remaining=0, reset=9"), 9 * second},
+		{429, header("Retry-After", strings.Repeat("1,", 1<<19), "Retry-After", "3"), 3 * second},
 		{429, header("RateLimit", `"api";r=0;t=55`), 55 * second},
 		{429, header("RateLimit", `"day";r=9;t=900, "burst"; r=0; t=5`), 5 * second},
 		{429, header("RateLimit", `"api";r=3;t=55`), backoff},
@@ -77,7 +85,8 @@ func TestEverySpellingOfWaitIsHonoured(t *testing.T) {
 			r := get(t, client, anyURL)
 
 			r.is(t, 200, 2, rebound.ReasonAnswered)
-			assert.Equal(t, tc.want, r.took, "%v", tc.header)
+			assert.Equal(t, tc.want, max(r.Attempts[0].RetryAfter, backoff), "%v", tc.header)
+			waitedAsAsked(t, tc.want, r.took, "%v", tc.header)
 		})
 	}
 }
@@ -85,8 +94,10 @@ func TestEverySpellingOfWaitIsHonoured(t *testing.T) {
 func TestWithoutADateOurOwnClockCounts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		inTwo := func() time.Time { return time.Now().Add(2 * time.Second) }
-		assert.Equal(t, 2*time.Second, get(t, clientOn(asking(429, header("Retry-After", inTwo().UTC().Format(http.TimeFormat)))), anyURL).took)
-		assert.Equal(t, 2*time.Second, get(t, clientOn(asking(429, header("Retry-After", strconv.FormatInt(inTwo().Unix(), 10)))), anyURL).took)
+		for _, value := range []string{inTwo().UTC().Format(http.TimeFormat), strconv.FormatInt(inTwo().Unix(), 10)} {
+			client := clientOn(asking(429, header("Retry-After", value)), rebound.WithMaxAttempts(1))
+			assert.Equal(t, 2*time.Second, get(t, client, anyURL).Final.RetryAfter)
+		}
 	})
 }
 
@@ -111,7 +122,37 @@ func TestTheServersWaitIsNeverShortened(t *testing.T) {
 		}),
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			assert.Equal(t, 10*time.Second, get(t, clientOn(asking(429, header("Retry-After", "10")), option), anyURL).took)
+			waitedAsAsked(t, 10*time.Second, get(t, clientOn(asking(429, header("Retry-After", "10")), option), anyURL).took)
+		})
+	}
+}
+
+func TestOnlyASpentQuotaMakesA403Transient(t *testing.T) {
+	quota := func(left string) http.Header {
+		return header("X-RateLimit-Remaining", left, "X-RateLimit-Reset", "3000")
+	}
+	get(t, clientOn(asking(403, quota("4990"))), anyURL).is(t, 403, 1, rebound.ReasonAnswered)
+	get(t, clientOn(asking(403, quota("0")), rebound.WithStatusCodes(503)), anyURL).is(t, 403, 1, rebound.ReasonAnswered)
+
+	r := get(t, clientOn(asking(403, quota("0"))), anyURL)
+	r.is(t, 403, 1, rebound.ReasonRetryAfter)
+	assert.Equal(t, 50*time.Minute, r.Final.RetryAfter)
+}
+
+func TestClientsToldTheSameWaitReturnApartAndInTime(t *testing.T) {
+	for deadline, latest := range map[time.Duration]time.Duration{time.Hour: 12 * time.Second, 11 * time.Second: 10500 * ms} {
+		synctest.Test(t, func(t *testing.T) {
+			took := make([]time.Duration, 200)
+			for i := range took {
+				client := clientOn(asking(429, header("Retry-After", "10")))
+				client.Timeout = deadline
+				r := get(t, client, anyURL)
+				r.is(t, 200, 2, rebound.ReasonAnswered)
+				took[i] = r.took
+			}
+			assert.GreaterOrEqual(t, slices.Min(took), 10*time.Second)
+			assert.LessOrEqual(t, slices.Max(took), latest)
+			assert.Greater(t, slices.Max(took)-slices.Min(took), (latest-10*time.Second)/2)
 		})
 	}
 }

@@ -3,7 +3,6 @@ package rebound
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
 	"path"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/rebound/rebound/internal/field"
 	"github.com/rebound/rebound/internal/hostkey"
+	"github.com/rebound/rebound/internal/method"
 )
 
 // A Route picks out requests. A request matches if it meets every field that is
@@ -44,7 +44,7 @@ func WithRoute(r Route, opts ...Option) Option {
 		return invalid("WithRoute", "route %q: %w", r.Name, err)
 	}
 	r.Methods = slices.Clone(r.Methods)
-	return Option{name: "WithRoute", route: &route{r, slices.Clone(opts)}}
+	return Option{name: "WithRoute", route: &route{Route: r, options: slices.Clone(opts)}}
 }
 
 func (r Route) check() error {
@@ -57,12 +57,12 @@ func (r Route) check() error {
 			return field.Errorf("PathPrefix", `must be a plain path such as "/orders", with no query, wildcard or dot segment`)
 		}
 	}
-	return checkMethods(r.Methods)
+	return method.Check(r.Methods)
 }
 
 // Matches reports whether req, of a client or of a server, is on the route.
 func (r Route) Matches(req *http.Request) bool {
-	return (len(r.Methods) == 0 || containsMethod(r.Methods, req.Method)) &&
+	return (len(r.Methods) == 0 || method.Listed(r.Methods, req.Method)) &&
 		(r.Host == "" || r.matchesHost(req)) &&
 		r.matchesPath(req.URL.Path)
 }
@@ -91,36 +91,9 @@ func (r Route) matchesPath(p string) bool {
 	return ok && (rest == "" || rest[0] == '/')
 }
 
+// A route is a Route with its options. In a transport it also has their policy.
 type route struct {
 	Route
 	options []Option
-}
-
-// routed is a route of one transport.
-type routed struct {
-	*route
-	policy *policy
-}
-
-func (t *Transport) routeFor(req *http.Request) *routed {
-	for i := range t.policy.routes {
-		if r := &t.policy.routes[i]; r.Matches(req) {
-			return r
-		}
-	}
-	return nil
-}
-
-func containsMethod(methods []string, method string) bool {
-	method = cmp.Or(method, http.MethodGet)
-	return slices.ContainsFunc(methods, func(m string) bool { return strings.EqualFold(m, method) })
-}
-
-func checkMethods(methods []string) error {
-	for _, m := range methods {
-		if _, err := http.NewRequest(m, "", nil); err != nil || m == "" || m == "*" {
-			return fmt.Errorf("%q is not an HTTP method", m)
-		}
-	}
-	return nil
+	policy  *policy
 }

@@ -6,6 +6,14 @@ import (
 	"io"
 	"net/http"
 	"time"
+
+	"github.com/rebound/rebound/internal/bucket"
+	"github.com/rebound/rebound/internal/idemkey"
+	"github.com/rebound/rebound/internal/method"
+	"github.com/rebound/rebound/internal/neterr"
+	"github.com/rebound/rebound/internal/retryafter"
+	"github.com/rebound/rebound/internal/sendonce"
+	"github.com/rebound/rebound/internal/timing"
 )
 
 // A Strategy says whether what an attempt met is worth another try. It sees
@@ -23,156 +31,213 @@ type Strategy func(Attempt) Decision
 
 // A Decision is the answer of a [Strategy]. The zero value is no opinion.
 type Decision struct {
-	verdict verdict
-	wait    time.Duration
+	retry, stop bool
+	ownWait     bool // wait takes the place of the back-off
+	wait        time.Duration
 }
 
-type verdict uint8
-
-const (
-	abstain verdict = iota
-	retryOnSchedule
-	retryAfterWait
-	stopRetrying
-)
-
 // Retry decides to try again after the usual back-off.
-func Retry() Decision { return Decision{verdict: retryOnSchedule} }
+func Retry() Decision { return Decision{retry: true} }
 
 // RetryAfter decides to try again after d, in place of the back-off. A longer
 // wait that the server asked for still holds.
-func RetryAfter(d time.Duration) Decision { return Decision{verdict: retryAfterWait, wait: d} }
+func RetryAfter(d time.Duration) Decision { return Decision{retry: true, ownWait: true, wait: d} }
 
 // Stop decides that the result of the attempt stands. A failure is still a
 // failure to listeners, guards and the fallback.
-func Stop() Decision { return Decision{verdict: stopRetrying} }
+func Stop() Decision { return Decision{stop: true} }
 
 // WithStrategy sets the strategy. Nil removes one set at an earlier level.
 func WithStrategy(s Strategy) Option {
 	return Option{name: "WithStrategy", apply: func(p *policy) { p.strategy = s }}
 }
 
-// judge answers the first question about an attempt that was sent: is what it
-// met transient? It also credits the budget for an answer.
-func (c *call) judge(ctx context.Context, a *Attempt) {
-	p := c.policy
-	a.Route, a.Resume = p.route, c.resuming
-	switch {
-	case a.Response != nil:
-		a.StatusCode, a.Outcome = a.Response.StatusCode, OutcomeAnswered
-		if p.statuses.has(a.StatusCode) {
-			a.Outcome = OutcomeTransient
-		}
-		if a.StatusCode >= http.StatusBadRequest || a.Outcome == OutcomeTransient || p.strategy != nil {
-			a.RetryAfter = retryAfter(a.Response)
-		}
-	case ctx.Err() != nil || c.callerGone() != "":
-		a.Outcome = OutcomeAborted
-	default:
-		a.Outcome = classify(a.Err, p.statuses)
-		if own := c.body.ownError(a, p.mayRepeat(c.req)); own != nil {
-			a.Outcome = OutcomeAborted
-			if !errors.Is(a.Err, own) {
-				a.Err = own
-			}
-		}
-		if c.resuming && errors.Is(a.Err, io.EOF) {
-			a.Err = io.ErrUnexpectedEOF // a hang-up must not pass for the end of the body
-		}
-	}
-
-	if p.strategy != nil && a.Outcome != OutcomeAborted && a.Outcome != OutcomeRefused {
-		p.strategy.consult(a)
-	}
-
-	if a.Outcome == OutcomeAnswered {
-		reward := float64(retryReward)
-		if a.Number == 1 {
-			reward = firstAttemptReward
-		}
-		p.budget.earn(c.req.URL.Host, reward)
-	}
-}
-
-// consult lets s see a, with a preview in place of its response.
-func (s Strategy) consult(a *Attempt) {
-	shown := *a
-	if a.Response == nil {
-		a.decision = s(shown)
+// judge answers the first question about an attempt that was sent: is what it met
+// transient? ctx is the attempt's context as the guards passed it on.
+func (t *try) judge(ctx context.Context) {
+	c, p := t.call, t.call.policy
+	if t.Response != nil {
+		t.judgeResponse()
 	} else {
-		view := newPreview(a.Response)
-		shown.Response = &view.shown
-		a.decision = s(shown)
-		a.Response = view.real
+		t.judgeError(ctx)
 	}
-	if v := a.decision.verdict; v == retryOnSchedule || v == retryAfterWait {
-		a.Outcome = OutcomeTransient
+	if p.strategy != nil && t.Outcome != OutcomeAborted && t.Outcome != OutcomeRefused {
+		t.show(func(a Attempt) { t.decision = p.strategy(a) })
+	}
+	if t.decision.retry {
+		t.Outcome = OutcomeTransient
+	}
+
+	if !method.Safe(c.req.Method) && !t.unsent && t.Outcome != OutcomeRefused {
+		t.MaybeApplied = t.Err != nil && !t.errorKind.BeforeRequest() || t.StatusCode >= 500 ||
+			t.StatusCode/100 == 2 && t.Outcome == OutcomeTransient
+	}
+	switch {
+	case t.Outcome != OutcomeAnswered:
+	case t.Number == 1:
+		p.budget.set().Earn(c.req.URL, bucket.FirstAttemptReward)
+	default:
+		p.budget.set().Earn(c.req.URL, bucket.RetryReward)
 	}
 }
 
-// decide returns how long to wait before the next attempt, or why there will be
-// none. It does no I/O.
-func (c *call) decide(a *Attempt) (time.Duration, Reason) {
-	if stop := c.veto(a); stop != "" {
+func (t *try) judgeResponse() {
+	c, resp := t.call, t.Response
+	t.StatusCode, t.Outcome = resp.StatusCode, OutcomeAnswered
+	status := resp.StatusCode
+	if status == http.StatusForbidden && retryafter.QuotaSpent(resp.Header) {
+		status = http.StatusTooManyRequests // as GitHub says it
+	}
+	if c.policy.statuses.Has(status) {
+		t.Outcome = OutcomeTransient
+	}
+	if status == http.StatusConflict && c.uncertain != nil {
+		// A server that knows the key may still be working on our earlier attempt.
+		if _, keyed := idemkey.Find(t.Request.Header); keyed {
+			t.Outcome = OutcomeTransient
+		}
+	}
+	if status >= http.StatusBadRequest || t.Outcome == OutcomeTransient || c.policy.strategy != nil {
+		t.RetryAfter = retryafter.Wait(resp)
+	}
+}
+
+func (t *try) judgeError(ctx context.Context) {
+	c := t.call
+	if c.resume && errors.Is(t.Err, io.EOF) {
+		t.Err = io.ErrUnexpectedEOF // a hang-up must not pass for the end of the body
+	}
+	t.Err = neterr.Unmask(t.Err, t.Request)
+	t.errorKind = neterr.OfSend(t.Err, sendonce.PoolOf(c.transport.base, t.Request), t.Request)
+	_, refused := errors.AsType[*RefusedError](t.Err) // by a rebound transport further in
+	switch {
+	case ctx.Err() != nil, c.callerGone() != "", t.errorKind == neterr.Withdrawn:
+		t.Outcome = OutcomeAborted
+	case refused:
+		t.Outcome = OutcomeRefused
+	case t.bodyFailed(), t.requestAtFault():
+		t.Outcome = OutcomeAborted
+	case t.errorLasts():
+		t.Outcome = OutcomePermanent
+	default:
+		t.Outcome = OutcomeTransient
+	}
+}
+
+// bodyFailed reports whether the error came from the request's own body.
+func (t *try) bodyFailed() bool {
+	c := t.call
+	if own := t.upload.OwnError(); own != nil {
+		if !errors.Is(t.Err, own) {
+			t.Err = own
+		}
+		return true
+	}
+	// Reading the body again is worth it only if the answer can decide a retry.
+	unexplained := t.errorKind == neterr.Other || t.errorKind == neterr.BadReply
+	return unexplained && c.policy.mayRepeat(c.req) && c.body.Caused(t.Err, &t.upload, t.Request)
+}
+
+// requestAtFault reports whether no server at all would do better.
+func (t *try) requestAtFault() bool {
+	if inner, ok := errors.AsType[*Error](t.Err); ok {
+		if reason := inner.Record.Reason; reason == ReasonPermanent || reason == ReasonInvalid {
+			return true
+		}
+	}
+	if resp := neterr.ResponseIn(t.Err); resp != nil {
+		return !t.call.policy.statuses.Has(resp.StatusCode)
+	}
+	return t.errorKind == neterr.Invalid || errors.Is(t.Err, sendonce.ErrNoResult)
+}
+
+// errorLasts reports whether this server would give the error again.
+func (t *try) errorLasts() bool {
+	switch t.errorKind {
+	case neterr.UnknownName: // one that has worked is being changed, and was not mistyped
+		_, answered := t.call.transport.hosts.Version(t.Request.URL)
+		return !answered
+	case neterr.Garbled: // the first time, it may have been another request's answer
+		return t.previous != nil && t.previous.errorKind == neterr.Garbled
+	}
+	return t.errorKind.Permanent()
+}
+
+// decide returns how long to wait before the attempt after last, or why there will
+// be none. It does no I/O.
+func (c *call) decide(last *try) (time.Duration, Reason) {
+	if stop := c.veto(last); stop != "" {
 		return 0, stop
 	}
-	wait := max(c.backoff(a), a.RetryAfter, 0)
-	switch {
-	case a.RetryAfter > c.policy.maxRetryAfter:
+	wait := max(c.backoff(last), last.RetryAfter, 0)
+	switch untilDeadline := c.untilDeadline(); {
+	case last.RetryAfter > c.policy.maxRetryAfter:
 		return 0, ReasonRetryAfter
-	case wait >= c.untilDeadline() && c.untilDeadline() != forever:
+	case wait >= untilDeadline && untilDeadline != timing.Forever:
 		return 0, ReasonDeadline
 	case wait > c.untilMaxElapsed():
 		return 0, ReasonElapsed
 	}
-	return wait, ""
+	return max(wait, retryafter.Spread(last.RetryAfter, c.timeLeft()-last.RetryAfter-last.Duration)), ""
 }
 
-// veto returns the first reason, other than time, not to follow a with a retry.
-func (c *call) veto(a *Attempt) Reason {
-	if a.Outcome == OutcomeAnswered {
+// veto returns the first reason, other than time, not to follow last with a retry.
+func (c *call) veto(last *try) Reason {
+	if last.Outcome == OutcomeAnswered {
 		return ReasonAnswered
 	}
 	if gone := c.callerGone(); gone != "" {
 		return gone
 	}
 	switch {
-	case a.Outcome == OutcomeRefused:
+	case last.errorKind == neterr.Withdrawn:
+		return ReasonCanceled
+	case last.Outcome == OutcomeRefused:
 		return ReasonRefused
-	case a.Outcome == OutcomeAborted, a.Outcome == OutcomePermanent && !a.Elsewhere:
+	case last.Outcome == OutcomeAborted, last.Outcome == OutcomePermanent && !last.elsewhere:
 		return ReasonPermanent
-	case a.decision.verdict == stopRetrying:
+	case last.decision.stop:
 		return ReasonStrategy
-	case retriedBeneath(a):
+	case last.retriedFurtherIn():
 		return ReasonNested
 	case c.attemptsLeft() <= 0:
 		return ReasonAttempts
-	case !c.policy.safeAfter(c.req, a):
+	case !last.safeToRepeat():
 		return ReasonUnsafe
-	case !c.body.replayable():
+	case !c.body.Replayable():
 		return ReasonBody
 	}
 	return ""
 }
 
-// backoff returns our own part of the wait after a. It uses up any time that the
+// safeToRepeat answers the second question: may the request be sent again after t?
+func (t *try) safeToRepeat() bool {
+	p := t.call.policy
+	safe := p.permission(t.call.req) != ""
+	if !safe && p.allowWhen != nil {
+		t.show(func(a Attempt) { safe = p.allowWhen(a) })
+	}
+	return safe
+}
+
+// retriedFurtherIn reports whether another rebound transport has already spent
+// retries or its budget on t. Stacked layers must not multiply.
+func (t *try) retriedFurtherIn() bool {
+	inner := recordIn(t.Response, t.Err)
+	return inner != nil && (len(inner.Attempts) > 1 || inner.Reason == ReasonBudget)
+}
+
+// backoff returns our own part of the wait after last. It uses up any time that the
 // call has waited for the budget, so that the schedule bounds all its waiting.
-func (c *call) backoff(a *Attempt) time.Duration {
+func (c *call) backoff(last *try) time.Duration {
 	switch {
-	case a.decision.verdict == retryAfterWait:
-		return a.decision.wait
-	case a.Elsewhere:
+	case last.decision.ownWait:
+		return last.decision.wait
+	case last.elsewhere:
 		return 0
 	}
 	scheduled := max(c.policy.backoff(c.retries+1), 0)
 	served := min(scheduled, c.queued)
 	c.queued -= served
 	return scheduled - served
-}
-
-// retriedBeneath reports whether another rebound transport, further in, has
-// already spent retries or its budget on a. Stacked layers must not multiply.
-func retriedBeneath(a *Attempt) bool {
-	inner, ok := recordIn(a.Response, a.Err)
-	return ok && (len(inner.Attempts) > 1 || inner.Reason == ReasonBudget)
 }

@@ -3,31 +3,38 @@ package rebound
 import (
 	"errors"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/rebound/rebound/internal/respbody"
+	"github.com/rebound/rebound/internal/bucket"
+	"github.com/rebound/rebound/internal/defaultbase"
+	"github.com/rebound/rebound/internal/hostkey"
+	"github.com/rebound/rebound/internal/method"
+	"github.com/rebound/rebound/internal/neterr"
+	"github.com/rebound/rebound/internal/replay"
+	"github.com/rebound/rebound/internal/sendonce"
+	"github.com/rebound/rebound/internal/timing"
 )
 
 // Transport is an [http.RoundTripper] that retries. Make one with
 // [NewTransport]. It is safe for concurrent use.
 type Transport struct {
 	base     http.RoundTripper
+	hosts    hostkey.Memo // that have answered through base
 	options  []Option
 	policy   *policy
-	buffered atomic.Int64 // bytes of request bodies held for replay
+	recorded atomic.Int64 // bytes of request bodies held for replay
 }
 
 // NewTransport returns a transport that sends each attempt through base.
 // A nil base means [http.DefaultTransport] as it is at the time of each
 // request; the new transport may itself be installed there.
 func NewTransport(base http.RoundTripper, opts ...Option) *Transport {
-	t := &Transport{base: base}
+	t := &Transport{base: base, hosts: hostkey.NewMemo(base), options: slices.Clone(opts), policy: newPolicy(opts)}
 	if base == nil {
-		t.base = &defaultBase{owner: t, earlier: http.DefaultTransport}
+		t.base, t.hosts = defaultbase.New(t), hostkey.NewMemo(http.DefaultTransport)
 	}
-	t.options = append(t.options, opts...)
-	t.policy = newPolicy(opts)
 	return t
 }
 
@@ -36,95 +43,138 @@ func NewTransport(base http.RoundTripper, opts ...Option) *Transport {
 // When it gives up it returns what the last attempt met: a readable response
 // with a nil error, or an error. [RecordOf] tells the story of either.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	if d, ok := t.base.(*defaultBase); ok && d.reentered(req) {
-		return roundTrip(d.earlier, req)
+	if d, ok := t.base.(*defaultbase.Base); ok && d.Reentered(req) {
+		return d.Earlier.RoundTrip(req)
 	}
-	req = withoutRecord(req)
-	p, err := t.policyFor(req)
+	p, err := t.policy.resolve(req)
 	if err != nil {
-		closeBody(req)
+		replay.Close(req)
 		return nil, &Error{Record: Record{Reason: ReasonInvalid}, err: err}
 	}
-	var start time.Duration
-	if p.timed { // the clock alone would double the cost of an ordinary call
-		start = clock()
-	}
+	start := timing.Now()
 	if !p.sendsAsIs(req) {
-		c := t.newCall(p, req, start)
+		c := newCall(t, p, req, start)
 		c.prepare()
-		return c.finish(c.retry(new(c.attempt(nil))))
+		return c.finish(c.retry(c.attempt(nil)))
 	}
 
 	// An ordinary call has no state until it fails.
-	resp, err := roundTrip(t.base, req)
-	if err == nil && !p.statuses.has(resp.StatusCode) {
-		p.budget.earn(req.URL.Host, firstAttemptReward)
-		t.makeResumable(p, req, resp)
+	sender := sendonce.Sender{Base: t.base, Hosts: t.hosts}
+	resp, unsent, err := sender.Send(req)
+	if err == nil && p.plainAnswer(resp.StatusCode) {
+		p.budget.set().Earn(req.URL, bucket.FirstAttemptReward)
+		makeResumable(t, p, req, resp)
 		return resp, nil
 	}
-	c := t.newCall(p, req, start)
-	return c.finish(c.retry(new(c.adopt(resp, err))))
+	c := newCall(t, p, req, start)
+	c.body = replay.AfterFirst(req)
+	return c.finish(c.retry(c.enter(Attempt{Response: resp, Err: err, unsent: unsent}, 0)))
 }
 
 // retry is the retry loop. It starts from an attempt that has ended, and
 // returns the attempt whose result stands and the reason it was the last.
-func (c *call) retry(last *Attempt) (*Attempt, Reason) {
+func (c *call) retry(last *try) (*try, Reason) {
 	for {
 		wait, stop := c.decide(last)
 		if stop == "" {
 			stop = c.wait(last, wait)
 		}
 		if stop != "" {
-			return last, stop
+			return c.settle(last, stop)
 		}
 
+		if last.MaybeApplied {
+			c.uncertain.discard()
+			c.uncertain = last
+		}
 		next := c.attempt(last)
 
 		// A retry that never left has less to tell than the failure before it.
-		if last.intact() && c.callerGone() == "" {
-			if next.Outcome == OutcomeRefused {
-				return last, ReasonRefused
-			}
-			if errors.Is(next.Err, errNoReplay) {
-				return last, ReasonBody
-			}
+		if next.Outcome == OutcomeRefused && c.callerGone() == "" {
+			return c.settle(last, ReasonRefused)
 		}
-		respbody.Discard(last.Response)
-		*last = next
+		if errors.Is(next.Err, replay.ErrSpent) && c.callerGone() == "" {
+			return c.settle(last, ReasonBody)
+		}
+		if last != c.uncertain {
+			last.discard()
+		}
+		last = next
 	}
+}
+
+// settle chooses between the last result and an earlier write that may have been
+// applied. A conflict that the write may have caused says nothing about what became of
+// it, and would tell the caller that it lost a lock which it holds.
+func (c *call) settle(last *try, reason Reason) (*try, Reason) {
+	earlier := c.uncertain
+	switch {
+	case earlier == nil || earlier == last:
+	case method.RefusesRepeat(c.req.Method, last.StatusCode) && reason != ReasonCanceled:
+		last.discard()
+		return earlier, ReasonUnknown
+	default:
+		earlier.discard()
+	}
+	return last, reason
+}
+
+// wait sits out the back-off after a failed attempt and pays the budget for the
+// next. It returns a reason if the call must end instead.
+func (c *call) wait(last *try, d time.Duration) Reason {
+	budget := c.policy.budget.set()
+
+	// A host that is slow to answer is overloaded, not absent. Callers who queued
+	// up for it would overload it again as it recovered.
+	overloaded := last.errorKind == neterr.Timeout || slices.Contains([]int{504, 524, 529}, last.StatusCode)
+	if overloaded && !budget.Take(c.req.URL) {
+		return ReasonBudget
+	}
+
+	c.retries++
+	for _, l := range c.policy.listeners {
+		if l.OnRetry != nil {
+			last.show(func(a Attempt) { l.OnRetry(c.caller.Context(), a, d) })
+		}
+	}
+	began := timing.Now()
+	last.hold()
+	timing.Sleep(c.req, d-(timing.Now()-began), nil)
+
+	paid := overloaded || budget.Take(c.req.URL) || c.queueForToken(last)
+	if gone := c.callerGone(); gone != "" {
+		return gone
+	}
+	if !paid {
+		return ReasonBudget
+	}
+	return ""
+}
+
+// queueForToken waits in line for as long as the rest of the back-off schedule
+// would have lasted, and leaves time for the attempt that it waits to make.
+func (c *call) queueForToken(last *try) bool {
+	const (
+		lookahead = 32                     // bounds the sum over a schedule with no end
+		margin    = 100 * time.Millisecond // for the caller to read the result that the wait ends in
+	)
+	var rest time.Duration
+	for i := range min(c.attemptsLeft()-1, lookahead) {
+		rest = timing.Add(rest, max(c.policy.backoff(c.retries+1+i), 0))
+	}
+	left := c.timeLeft()
+	patience := min(rest-c.queued, left-last.Duration-min(left/10, margin))
+	if patience <= 0 {
+		return false
+	}
+	began := timing.Now()
+	ticket := c.policy.budget.set().Join(c.req.URL)
+	timing.Sleep(c.req, patience, ticket.Served)
+	c.queued += timing.Now() - began
+	return ticket.Leave()
 }
 
 // CloseIdleConnections closes the idle connections of the base transport.
 func (t *Transport) CloseIdleConnections() {
-	closeIdleConnections(t.base)
+	(&http.Client{Transport: t.base}).CloseIdleConnections()
 }
-
-func closeIdleConnections(rt http.RoundTripper) {
-	if pool, ok := rt.(interface{ CloseIdleConnections() }); ok {
-		pool.CloseIdleConnections()
-	}
-}
-
-// roundTrip returns either a response with a body or an error. Mocks are
-// often less strict, and http.Client forgives them.
-func roundTrip(base http.RoundTripper, req *http.Request) (resp *http.Response, err error) {
-	if pool, ok := base.(*http.Transport); ok {
-		resp, err = sendOnce(pool, req)
-	} else {
-		resp, err = base.RoundTrip(req) // it may have its own use for GetBody
-	}
-	switch {
-	case err != nil:
-		return nil, err
-	case resp == nil:
-		return nil, errNoResult
-	case resp.Body == nil:
-		resp.Body = http.NoBody
-	}
-	return resp, nil
-}
-
-var epoch = time.Now()
-
-// clock reads only the monotonic clock, which is half the cost of time.Now.
-func clock() time.Duration { return time.Since(epoch) }

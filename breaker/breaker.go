@@ -25,6 +25,7 @@ import (
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/field"
 	"github.com/rebound/rebound/internal/hostkey"
+	"github.com/rebound/rebound/internal/readahead"
 )
 
 // ErrOpen is the reason in the [rebound.RefusedError] of a breaker.
@@ -70,7 +71,7 @@ type Config struct {
 	// by the same rates, as soon as the rest cannot change the verdict. The default is 5.
 	Probes int
 
-	// IsFailure says whether an attempt counts against its host. It must not read
+	// IsFailure says whether an attempt counts against its host. It cannot read
 	// the response body. By default errors do, and the responses that the transport
 	// would retry.
 	IsFailure func(rebound.Attempt) bool
@@ -144,6 +145,9 @@ func New(cfg Config) (*Breaker, error) {
 // Stage returns [rebound.StageBreaker].
 func (*Breaker) Stage() rebound.Stage { return rebound.StageBreaker }
 
+// Name returns "breaker".
+func (*Breaker) Name() string { return rebound.StageBreaker.String() }
+
 // String sums up the settings in one line, with the defaults filled in.
 func (b *Breaker) String() string {
 	c := &b.cfg
@@ -184,7 +188,7 @@ func (b *Breaker) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 	case counts:
 		c.record(r)
 	default:
-		c.excuse()
+		c.returnProbe()
 	}
 	unlock(before)
 	return a
@@ -196,7 +200,9 @@ func (b *Breaker) judge(a *rebound.Attempt) (r result, counts bool) {
 	}
 	r.failed = a.Outcome != rebound.OutcomeAnswered
 	if b.cfg.IsFailure != nil {
-		r.failed = b.cfg.IsFailure(*a)
+		shown := *a
+		shown.Response = readahead.WithoutBody(a.Response)
+		r.failed = b.cfg.IsFailure(shown)
 	}
 	r.slow = b.cfg.SlowCall > 0 && a.Duration > b.cfg.SlowCall
 	return r, true

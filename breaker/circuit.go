@@ -46,8 +46,8 @@ func (c *circuit) admit() time.Duration {
 	return 0
 }
 
-// excuse takes back the permit of an attempt that said nothing about the host.
-func (c *circuit) excuse() {
+// returnProbe takes back the permit of an attempt that said nothing about the host.
+func (c *circuit) returnProbe() {
 	if c.state == HalfOpen {
 		c.probes = min(c.probes+1, c.cfg.Probes-c.window.calls)
 	}

@@ -20,7 +20,6 @@ import (
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/field"
 	"github.com/rebound/rebound/internal/hostkey"
-	"github.com/rebound/rebound/internal/inflight"
 )
 
 // ErrFull is the reason in the [rebound.RefusedError] of a bulkhead.
@@ -97,6 +96,9 @@ func initHost(e *entry) {
 // Stage returns [rebound.StageBulkhead].
 func (*Bulkhead) Stage() rebound.Stage { return rebound.StageBulkhead }
 
+// Name returns "bulkhead".
+func (*Bulkhead) Name() string { return rebound.StageBulkhead.String() }
+
 // String sums up the settings in one line, with the defaults filled in.
 func (b *Bulkhead) String() string {
 	if b.cfg.MaxQueue == NoQueue {
@@ -126,7 +128,7 @@ func (b *Bulkhead) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 	if err != nil {
 		return next.Refuse(req, err, 0)
 	}
-	return inflight.Send(req.Context(), req, next, h.release)
+	return next.SendHolding(req, h.release)
 }
 
 // acquire takes a slot. e is locked, except during the wait.

@@ -26,6 +26,7 @@ defaults:
   idempotency_keys: false
 
   body_buffer: {memory: 1MiB, total: 1GiB}
+  memory_limit: 256MiB              # for all bodies together; the rest go to disk
   buffered_response: off
   budget: {burst: 100, per_second: 10}
   resume: true
@@ -55,7 +56,7 @@ routes:
     endpoints: ["http://10.0.0.1:8080", "http://10.0.0.2:8080"]
     failover: {retries_same_server: 1, retries_next_server: 1}   # 4 attempts
     breaker: {slow_call: 2s, slow_rate: 50%}
-    hedge: {delay: 20ms, percentile: 95%, max_share: 5%}
+    hedge: {delay: 20ms, percentile: 95%, max_share: 5%, writes: false}
 
   - name: pay
     match: {path_prefix: /pay, methods: [POST]}

@@ -50,6 +50,7 @@ func (l *level) guardKeys() keys {
 			"delay":      set(&h.Delay, value.period),
 			"percentile": set(&h.Percentile, value.share),
 			"max_share":  set(&h.MaxShare, value.share),
+			"writes":     set(&h.Writes, value.boolean),
 		}),
 	}
 }

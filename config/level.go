@@ -71,6 +71,7 @@ func (l *level) keys() keys {
 		"body_buffer":      l.readBodyBuffer,
 		"failover":         l.readFailover,
 
+		"memory_limit":      func(v value) { l.add(rebound.WithMemoryLimit(v.size(maxBodyBuffer))) },
 		"buffered_response": func(v value) { l.add(rebound.WithBufferedResponse(v.size(1 << 30))) },
 
 		// The option adds to earlier levels. A list in a file is the whole list.

@@ -23,6 +23,9 @@ type Route struct {
 	// HasEndpoints says whether the route has servers behind it, listed or from DNS.
 	HasEndpoints bool
 
+	// UsesTLS says whether any of those has an https URL.
+	UsesTLS bool
+
 	// StripPrefix and H2C are for the gateway: it takes Match.PathPrefix off the
 	// path, and it speaks HTTP/2 without TLS to the endpoints.
 	StripPrefix bool
@@ -103,7 +106,7 @@ func (r *Route) read(v value, l *level) {
 	if !v.cleanly(func() { given = v.block(r.keys(l, &s)) }) {
 		return
 	}
-	r.HasEndpoints, r.schedule = s.exists(), l.schedule
+	r.HasEndpoints, r.UsesTLS, r.schedule = s.exists(), s.usesTLS, l.schedule
 	if r.StripPrefix && (r.Match.PathPrefix == "" || !r.HasEndpoints) {
 		given["strip_prefix"].failf("it needs match.path_prefix and endpoints; add them, or remove it")
 	}

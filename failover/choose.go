@@ -18,7 +18,7 @@ type history struct {
 
 type visit struct {
 	latest int           // the number of the attempt
-	owed   time.Duration // what is left of its Retry-After
+	waitLeft   time.Duration // what is left of its Retry-After
 	broken bool          // it gave a permanent error
 }
 
@@ -36,7 +36,7 @@ func (p *Pool) recall(attempts []rebound.Attempt) (h history) {
 		if e == nil {
 			continue
 		}
-		h.visits[e] = visit{latest: a.Number, owed: max(a.RetryAfter, h.visits[e].owed), broken: a.Outcome == rebound.OutcomePermanent}
+		h.visits[e] = visit{latest: a.Number, waitLeft: max(a.RetryAfter, h.visits[e].waitLeft), broken: a.Outcome == rebound.OutcomePermanent}
 		if a.Hedge {
 			continue
 		}
@@ -55,7 +55,7 @@ func (p *Pool) recall(attempts []rebound.Attempt) (h history) {
 // fields are in order of weight, and less is better.
 type rank struct {
 	broken   bool
-	owed     time.Duration
+	waitLeft     time.Duration
 	leaves   bool // it is not the one that the call should stay on
 	out      bool // ejected, and no probe is due
 	paused   time.Duration
@@ -69,7 +69,7 @@ func (r *rank) compare(o *rank) int {
 		return 0
 	}
 	return cmp.Or(
-		compareBools(r.broken, o.broken), cmp.Compare(r.owed, o.owed), compareBools(r.leaves, o.leaves),
+		compareBools(r.broken, o.broken), cmp.Compare(r.waitLeft, o.waitLeft), compareBools(r.leaves, o.leaves),
 		compareBools(r.out, o.out), cmp.Compare(r.paused, o.paused), cmp.Compare(r.latest, o.latest),
 		cmp.Compare(r.priority, o.priority), cmp.Compare(r.load, o.load))
 }
@@ -95,7 +95,7 @@ func (p *Pool) fittest(h *history, now time.Time) ([]*endpoint, rank) {
 		}
 		v := h.visits[e]
 		r := rank{
-			broken: v.broken, owed: v.owed, leaves: e != h.stay,
+			broken: v.broken, waitLeft: v.waitLeft, leaves: e != h.stay,
 			out: e.ejected() && e.probeAt.After(now), latest: v.latest, priority: e.priority,
 		}
 		if e.pausedUntil.After(now) {
@@ -145,8 +145,8 @@ func (p *Pool) choose(next rebound.Next, refused []*endpoint) (ticket, time.Dura
 	}
 	among, r := p.fittest(&h, now)
 	// A refusal by the healthy is no reason to turn to the dead.
-	if len(among) == 0 || r.owed > 0 || len(refused) > 0 && (r.broken || r.out && !p.allEjected()) {
-		return ticket{}, r.owed
+	if len(among) == 0 || r.waitLeft > 0 || len(refused) > 0 && (r.broken || r.out && !p.allEjected()) {
+		return ticket{}, r.waitLeft
 	}
 	return p.issue(takeTurn(among), now), 0
 }
@@ -158,8 +158,10 @@ func (p *Pool) advise(a *rebound.Attempt, next rebound.Next) {
 	defer p.mu.Unlock()
 	h := p.recall(attempts)
 	among, r := p.fittest(&h, time.Now())
-	a.Elsewhere = !r.broken && (r.latest == 0 && r.paused == 0 || a.Outcome == rebound.OutcomePermanent)
-	if among[0] != p.endpointOf(a.Request.URL) || r.owed > a.RetryAfter {
-		a.RetryAfter = r.owed
+	if !r.broken && (r.latest == 0 && r.paused == 0 || a.Outcome == rebound.OutcomePermanent) {
+		next.RetryElsewhere()
+	}
+	if among[0] != p.endpointOf(a.Request.URL) || r.waitLeft > a.RetryAfter {
+		a.RetryAfter = r.waitLeft
 	}
 }

@@ -20,7 +20,6 @@ package failover
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -31,7 +30,6 @@ import (
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/hostkey"
-	"github.com/rebound/rebound/internal/inflight"
 )
 
 // ErrNoEndpoint is the reason in the [rebound.RefusedError] of a pool that has
@@ -68,6 +66,9 @@ func New(cfg Config) (*Pool, error) {
 
 // Stage returns [rebound.StageFailover].
 func (*Pool) Stage() rebound.Stage { return rebound.StageFailover }
+
+// Name returns "failover".
+func (*Pool) Name() string { return rebound.StageFailover.String() }
 
 // MaxAttempts returns the attempt limit that RetriesSameServer and
 // RetriesNextServer add up to, or zero if neither is set.
@@ -109,10 +110,10 @@ func (p *Pool) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 	var refused []*endpoint
 	var soonest rebound.Attempt // of the refusals
 	for {
-		t, owed := p.choose(next, refused)
+		t, wait := p.choose(next, refused)
 		switch {
 		case t.endpoint == nil && refused == nil:
-			return next.Refuse(req, ErrNoEndpoint, owed)
+			return next.Refuse(req, ErrNoEndpoint, wait)
 		case t.endpoint == nil:
 			return soonest
 		}
@@ -134,11 +135,7 @@ func (p *Pool) sendTo(t ticket, req *http.Request, from *address, next rebound.N
 		p.learn(t, &rebound.Attempt{Outcome: rebound.OutcomeAborted})
 		return next.Refuse(req, err, 0)
 	}
-	watched := context.Background() // watching costs, and pays only if the count steers requests
-	if p.cfg.Balance == LeastOutstanding {
-		watched = req.Context()
-	}
-	a := inflight.Send(watched, out, next, t.endpoint.done)
+	a := next.SendHolding(out, t.endpoint.done)
 	if a.Response != nil {
 		t.address.relocate(a.Response.Header, out.URL, from)
 	}
@@ -165,7 +162,7 @@ var serviceRoot = &address{}
 // req is not for this pool.
 func (p *Pool) claim(req *http.Request) *address {
 	if p.cfg.Service != "" {
-		if hostkey.Text(req.URL) == hostkey.Text(&url.URL{Scheme: req.URL.Scheme, Host: p.cfg.Service}) {
+		if hostkey.Of(req.URL) == hostkey.Of(&url.URL{Scheme: req.URL.Scheme, Host: p.cfg.Service}) {
 			return serviceRoot
 		}
 		return nil
@@ -173,7 +170,7 @@ func (p *Pool) claim(req *http.Request) *address {
 	// A redirect to another host means that very host, as when a follower names
 	// its leader.
 	for hop := req; hop.Response != nil && hop.Response.Request != nil; {
-		if hop = hop.Response.Request; !strings.EqualFold(hop.URL.Host, req.URL.Host) {
+		if hop = hop.Response.Request; hostkey.Text(hop.URL) != hostkey.Text(req.URL) {
 			return nil
 		}
 	}

@@ -161,7 +161,10 @@ func TestRetryAfterHoldsUpOnlyItsOwnEndpoint(t *testing.T) {
 			r.Script("a", c.a...)
 			r.Script("b", c.b...)
 			assert.Equal(t, c.path, r.calls(1))
-			assert.Equal(t, c.at, r.Times())
+			for i, at := range r.Times() {
+				assert.GreaterOrEqual(t, at, c.at[i])
+				assert.LessOrEqual(t, at, c.at[i]+c.at[i]/5, "a server's wait is spread by up to a fifth")
+			}
 		})
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/config"
+	"github.com/rebound/rebound/internal/defaults"
 	"github.com/rebound/rebound/internal/urlpath"
 	"github.com/rebound/rebound/otelrebound"
 )
@@ -57,6 +58,8 @@ func New(f *config.File, cfg Config) (*Gateway, error) {
 	cfg.ClientTimeout = cmp.Or(cfg.ClientTimeout, 30*time.Second)
 	cfg.DrainTimeout = cmp.Or(cfg.DrainTimeout, 25*time.Second)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
+	// Each route has a transport of its own, and all share one limit, through reloads too.
+	cfg.Options = append([]rebound.Option{rebound.WithMemoryLimit(defaults.MemoryLimit)}, cfg.Options...)
 	g := &Gateway{cfg: cfg}
 	if err := g.Reload(f); err != nil {
 		return nil, err

@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"io"
-	"maps"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -11,7 +10,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/rebound/rebound/internal/idemkey"
+	"github.com/rebound/rebound/internal/replay"
+	"github.com/rebound/rebound/internal/sendonce"
 )
 
 // rewrite addresses a request to its route, whose failover guard picks the
@@ -31,7 +31,11 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 		ForceQuery: r.In.URL.ForceQuery,
 	}
 	out.Host = ""
-	if x.body != nil {
+	switch {
+	case x.body == nil:
+	case x.route.UsesTLS || x.route.H2C:
+		out.Body = relayedBody{x.body}
+	default:
 		out.Body = x.body
 	}
 
@@ -90,31 +94,30 @@ func isClaim(name string) bool {
 type wire struct{ usual, upgrades *http.Transport }
 
 func (w wire) RoundTrip(req *http.Request) (*http.Response, error) {
-	if req.Body == nil {
-		req = withKeyHidden(req)
-	} else if len(req.Trailer) > 0 {
+	if req.Body != nil && len(req.Trailer) > 0 {
 		req = withTrailers(req)
 	}
-	if _, ok := req.Header["Upgrade"]; ok {
-		return w.upgrades.RoundTrip(req)
-	}
-	return w.usual.RoundTrip(req)
+	return w.PoolFor(req).RoundTrip(req)
 }
 
-// withKeyHidden spells an idempotency key's name in lower case. That is the same
-// header to a server, but net/http no longer takes it as leave to resend a POST
-// by itself, which it would do even on a route whose retries are off.
-func withKeyHidden(req *http.Request) *http.Request {
-	for _, name := range [...]string{idemkey.Header, idemkey.LegacyHeader} {
-		if key, ok := req.Header[name]; ok {
-			req = new(*req)
-			req.Header = maps.Clone(req.Header)
-			delete(req.Header, name)
-			req.Header[strings.ToLower(name)] = key
-		}
+// PoolFor makes w a [sendonce.Relay].
+func (w wire) PoolFor(req *http.Request) *http.Transport {
+	if _, ok := req.Header["Upgrade"]; ok {
+		return w.upgrades
 	}
-	return req
+	return w.usual
 }
+
+var (
+	_ sendonce.Relay = wire{}
+	_ replay.Relayed = relayedBody{}
+)
+
+// A relayedBody may go over HTTP/2, where a healthy endpoint turns requests away each time
+// it renews a connection. The transport keeps its start, to send it on the next.
+type relayedBody struct{ *clientBody }
+
+func (relayedBody) Relayed() {}
 
 type trailerKey struct{}
 

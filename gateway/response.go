@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/neterr"
 )
 
 // statusClientLeft is nginx's code for a client that hung up. Only the log has it.
@@ -46,8 +48,8 @@ func (x *exchange) handleError(_ http.ResponseWriter, req *http.Request, err err
 	if x.err = err; x.status != 0 {
 		return // an upgrade broke, and the connection no longer speaks HTTP
 	}
-	last := rebound.RecordOf(nil, err).Final
-	refusal, refused := errors.AsType[*rebound.RefusedError](last.Err)
+	last := cmp.Or(rebound.RecordOf(nil, err).Final.Err, err) // err also holds those of earlier attempts
+	refusal, refused := errors.AsType[*rebound.RefusedError](last)
 	switch bodyErr := x.body.err(); {
 	case errors.Is(bodyErr, os.ErrDeadlineExceeded):
 		x.answer(http.StatusRequestTimeout)
@@ -64,7 +66,7 @@ func (x *exchange) handleError(_ http.ResponseWriter, req *http.Request, err err
 		} else {
 			x.answer(http.StatusServiceUnavailable)
 		}
-	case last.Cause() == "timeout", req.Context().Err() != nil:
+	case neterr.Of(last) == neterr.Timeout, req.Context().Err() != nil:
 		x.answer(http.StatusGatewayTimeout)
 	default:
 		x.answer(http.StatusBadGateway)

@@ -1,8 +1,8 @@
 // Package hedge cuts tail latency. When an attempt has had no response for a
 // while it sends a copy, and the first good response wins.
 //
-// Only a request that may be repeated is hedged, and never one that upgrades its
-// connection or has trailers. The copy costs one of the call's attempts and a
+// Only requests that read, such as GET and HEAD, are hedged unless Config.Writes
+// is set, and never one that upgrades its connection or has trailers. The copy costs one of the call's attempts and a
 // token of the retry budget. Above a failover pool it goes to another endpoint.
 // Listeners see it as an attempt with [rebound.Attempt.Hedge] set.
 //
@@ -21,6 +21,7 @@ import (
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/field"
 	"github.com/rebound/rebound/internal/hostkey"
+	"github.com/rebound/rebound/internal/method"
 )
 
 // burst is how many hedges a host can save up, and starts with.
@@ -39,6 +40,11 @@ type Config struct {
 	// MaxShare limits the hedges to a share of the attempts that could be hedged,
 	// beyond a reserve of 10 for each host. The default is 0.05.
 	MaxShare float64
+
+	// Writes also hedges the writes that are safe to repeat, such as a PUT or a keyed
+	// POST. The copy that loses may still be applied, even after the caller's next write.
+	// Use it only where that does no harm, as on a route whose POSTs are searches.
+	Writes bool
 }
 
 // A Hedger is a [rebound.Guard] that sends copies of slow attempts. It is safe
@@ -82,18 +88,25 @@ func New(cfg Config) (*Hedger, error) {
 // Stage returns [rebound.StageHedge].
 func (*Hedger) Stage() rebound.Stage { return rebound.StageHedge }
 
+// Name returns "hedge".
+func (*Hedger) Name() string { return rebound.StageHedge.String() }
+
 // String sums up the settings in one line, with the defaults filled in.
 func (h *Hedger) String() string {
 	delay := h.cfg.Delay.String()
 	if h.cfg.Percentile > 0 {
 		delay = fmt.Sprintf("p%.4g or at least %v", 100*h.cfg.Percentile, max(h.cfg.Delay, leastDelay))
 	}
-	return fmt.Sprintf("a copy after %s, for up to %.4g%% of attempts", delay, 100*h.cfg.MaxShare)
+	text := fmt.Sprintf("a copy after %s, for up to %.4g%% of attempts", delay, 100*h.cfg.MaxShare)
+	if h.cfg.Writes {
+		text += ", writes too"
+	}
+	return text
 }
 
 // Send implements [rebound.Guard].
 func (h *Hedger) Send(req *http.Request, next rebound.Next) rebound.Attempt {
-	if !next.CanHedge() || !copyable(req) {
+	if !method.Safe(req.Method) && !h.cfg.Writes || !next.CanHedge() || !copyable(req) {
 		return next.Send(req)
 	}
 	e := h.hosts.Lock(req.URL)

@@ -3,6 +3,7 @@ package hedge_test
 import (
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -48,6 +49,31 @@ func newRig(t *testing.T, cfg hedge.Config, opts ...rebound.Option) rig {
 	return rig{guardtest.New(t, append(opts, rebound.WithGuard(h))...), h}
 }
 
+var writesAt20ms = hedge.Config{Delay: 20 * ms, Writes: true}
+
+func TestWritesAreHedgedOnlyOnRequest(t *testing.T) {
+	for sent, methods := range map[int]string{2: "GET HEAD OPTIONS QUERY", 1: "PUT DELETE MOVE POST"} {
+		for method := range strings.FieldsSeq(methods) {
+			guardtest.Bubble(t, method, func(t *testing.T) {
+				r := newRig(t, at20ms, rebound.WithIdempotencyKeys(true))
+				r.Script("a", slow)
+				r.Do(t.Context(), method, target)
+				assert.Len(t, r.Sent(), sent)
+			})
+		}
+	}
+}
+
+func TestAConflictWithALostTwinIsNotTheResult(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, writesAt20ms)
+		r.Script("a", reply{Err: io.ErrUnexpectedEOF, After: 30 * ms}, reply{Status: 412, After: 15 * ms})
+		got := r.Do(t.Context(), "PUT", target)
+		assert.ErrorIs(t, got.Err, io.ErrUnexpectedEOF)
+		assert.Equal(t, rebound.ReasonUnknown, got.Reason)
+	})
+}
+
 func TestWhoWins(t *testing.T) {
 	reset := errors.New("reset")
 	for name, c := range map[string]struct {
@@ -68,7 +94,7 @@ func TestWhoWins(t *testing.T) {
 		"of two failures, a later copy":      {"GET", reply{Status: 503, After: 30 * ms}, reply{Status: 502, After: 30 * ms}, 2, 50 * ms},
 	} {
 		guardtest.Bubble(t, name, func(t *testing.T) {
-			r := newRig(t, at20ms, rebound.WithMaxAttempts(2))
+			r := newRig(t, writesAt20ms, rebound.WithMaxAttempts(2))
 			r.Script("a", c.first, c.second)
 			got := r.Do(t.Context(), c.method, target)
 			require.NoError(t, got.Err)
@@ -114,7 +140,7 @@ func TestOnlyWhatMayBeRepeatedIsHedged(t *testing.T) {
 		"trailers":        {method: "PUT", trailer: http.Header{"Checksum": nil}, sent: 1},
 	} {
 		guardtest.Bubble(t, name, func(t *testing.T) {
-			r := newRig(t, at20ms, c.option)
+			r := newRig(t, writesAt20ms, c.option)
 			r.Script("a", slow)
 			req := guardtest.Request(t.Context(), t, c.method, target, strings.NewReader("body"))
 			req.Header, req.Trailer = c.header, c.trailer

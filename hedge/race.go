@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/method"
 	"github.com/rebound/rebound/internal/respbody"
 )
 
@@ -156,7 +157,8 @@ func (r *race) startCopy(req *http.Request) (next rebound.Next, ok bool) {
 }
 
 // settle says whose result stands, once both legs have ended. Without a winner it
-// is the later, of those that reached the host.
+// is the later, of those that reached the host. But a write that may have been applied
+// comes before its twin's answer, which it may have caused.
 func (r *race) settle() (kept, lost *leg) {
 	kept, lost = &r.first, r.second
 	switch winner := r.winner.Load(); {
@@ -165,6 +167,9 @@ func (r *race) settle() (kept, lost *leg) {
 		return lost, kept
 	case winner == nil && lost.reachedHost():
 		if !kept.reachedHost() || lost.place > kept.place {
+			kept, lost = lost, kept
+		}
+		if lost.reachedHost() && lost.result.MaybeApplied && !kept.result.MaybeApplied {
 			kept, lost = lost, kept
 		}
 		if lost.reachedHost() {
@@ -180,8 +185,7 @@ func good(a *rebound.Attempt) bool {
 	case a.Outcome != rebound.OutcomeAnswered, a.StatusCode >= 500, a.StatusCode == http.StatusTooManyRequests:
 		return false
 	case a.StatusCode >= 400:
-		method := a.Request.Method
-		return method == "" || method == http.MethodGet || method == http.MethodHead
+		return method.Safe(a.Request.Method)
 	}
 	return true
 }

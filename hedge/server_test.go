@@ -35,6 +35,7 @@ func eachProtocol(t *testing.T, test func(*testing.T, protocol)) {
 }
 
 func clientOf(srv *reboundtest.Server, cfg hedge.Config, opts ...rebound.Option) *http.Client {
+	cfg.Writes = true
 	return &http.Client{Transport: rebound.NewTransport(srv.Transport(), append(opts, rebound.WithGuard(guardtest.Must(hedge.New(cfg))))...)}
 }
 

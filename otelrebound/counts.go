@@ -108,6 +108,6 @@ func (c *counts) giveUp(ctx context.Context, r rebound.Record) {
 }
 
 func (c *counts) change(ctx context.Context, ch rebound.Change) {
-	attrs := place(ch.Route, c.host(ch.Host), guardKey.String(ch.Stage.String()), stateKey.String(ch.State))
+	attrs := place(ch.Route, c.host(ch.Host), guardKey.String(ch.Guard), stateKey.String(ch.State))
 	c.changes.Add(ctx, 1, metric.WithAttributes(attrs...))
 }

@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/hostkey"
 	"github.com/rebound/rebound/internal/redact"
 )
 
@@ -25,6 +26,7 @@ type tracer struct {
 }
 
 func (*tracer) Stage() rebound.Stage { return rebound.StageTrace }
+func (*tracer) Name() string         { return rebound.StageTrace.String() }
 
 func (t *tracer) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 	name, kind := "attempt", trace.SpanKindInternal
@@ -65,8 +67,9 @@ func inClientSpan(ctx context.Context) bool {
 func resendCount(req *http.Request, next rebound.Next) int {
 	count := next.Number() - 1
 	for hop := req.Response; hop != nil && hop.Request != nil; hop = hop.Request.Response {
-		attempts := rebound.RecordOf(hop, nil).Attempts
-		count += attempts[len(attempts)-1].Number
+		if attempts := rebound.RecordOf(hop, nil).Attempts; len(attempts) > 0 {
+			count += attempts[len(attempts)-1].Number
+		}
 	}
 	return count
 }
@@ -76,10 +79,7 @@ func (t *tracer) describe(req *http.Request, resends int) []attribute.KeyValue {
 	method := t.method(req)
 	attrs := place("", valid(req.URL.Host), semconv.HTTPRequestMethodKey.String(method), semconv.URLFull(redact.URL(req.URL)))
 	if req.URL.Port() == "" {
-		port := 80
-		if req.URL.Scheme == "https" {
-			port = 443
-		}
+		port, _ := strconv.Atoi(hostkey.DefaultPort(req.URL.Scheme))
 		attrs = append(attrs, semconv.ServerPort(port))
 	}
 	if method == other {

@@ -94,6 +94,9 @@ func New(cfg Config) (*Limiter, error) {
 // Stage returns [rebound.StageRateLimit].
 func (*Limiter) Stage() rebound.Stage { return rebound.StageRateLimit }
 
+// Name returns "ratelimit".
+func (*Limiter) Name() string { return rebound.StageRateLimit.String() }
+
 // String sums up the settings in one line, with the defaults filled in.
 func (l *Limiter) String() string {
 	pace := "any rate"
@@ -120,7 +123,8 @@ func (l *Limiter) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 	}
 
 	a := next.Send(req)
-	if a.StatusCode == http.StatusTooManyRequests && a.RetryAfter > 0 {
+	spentQuota := a.StatusCode == http.StatusForbidden && a.Outcome == rebound.OutcomeTransient
+	if (a.StatusCode == http.StatusTooManyRequests || spentQuota) && a.RetryAfter > 0 {
 		l.pause(req, next, min(a.RetryAfter, l.cfg.MaxPause))
 	}
 	return a

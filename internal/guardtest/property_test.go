@@ -118,7 +118,7 @@ func newWorld(t *testing.T, seed uint64, seen *tally) *world {
 		rebound.WithGuard(w.pool),
 		rebound.WithGuard(w.limiter),
 		rebound.WithGuard(guardtest.Must(breaker.New(breaker.Config{FailureRate: 0.5, MinCalls: 1 + d.IntN(8), OpenFor: d.upTo(100 * ms), Probes: d.IntN(3)}))),
-		rebound.WithGuard(guardtest.Must(hedge.New(hedge.Config{Delay: d.upTo(30 * ms), Percentile: float64(d.IntN(2)) / 2, MaxShare: 1}))),
+		rebound.WithGuard(guardtest.Must(hedge.New(hedge.Config{Delay: d.upTo(30 * ms), Percentile: float64(d.IntN(2)) / 2, MaxShare: 1, Writes: true}))),
 		rebound.WithBudget(rebound.NewBudget(rebound.BudgetConfig{Burst: 1 + d.IntN(20)})),
 		rebound.WithAttemptTimeout(d.upTo(150 * ms)),
 		rebound.WithMaxElapsed(d.upTo(time.Second)),

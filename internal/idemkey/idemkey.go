@@ -31,6 +31,13 @@ func Find(h http.Header) (key string, ok bool) {
 	return "", ok
 }
 
+// Blank reports whether h has a key field with nothing in it, which net/http would
+// take as leave to resend.
+func Blank(h http.Header) bool {
+	blank := func(values []string) bool { return len(values) > 0 && strings.TrimSpace(values[0]) == "" }
+	return blank(h[Header]) || blank(h[LegacyHeader])
+}
+
 func isKeyField(name string) bool {
 	return len(name) == len(Header) && strings.EqualFold(name, Header) ||
 		len(name) == len(LegacyHeader) && strings.EqualFold(name, LegacyHeader)

@@ -87,12 +87,11 @@ func phraseOf(err error) (string, bool) {
 	return err.Error(), true
 }
 
-// OfSend is [Of] for an error that base gave to req. It also knows a proxy that
+// OfSend is [Of] for an error that pool, which may be nil, gave to req. It also knows a proxy that
 // refused in words of its own, with the status lost. That counts as a refusal
 // which lasts, since a wrong password must not be tried again.
-func OfSend(err error, base http.RoundTripper, req *http.Request) Kind {
+func OfSend(err error, pool *http.Transport, req *http.Request) Kind {
 	kind := Of(err)
-	pool, _ := base.(*http.Transport)
 	if _, ok := phraseOf(err); kind != Other || !ok || pool == nil || pool.Proxy == nil || req.URL.Scheme != "https" {
 		return kind
 	}

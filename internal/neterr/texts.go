@@ -9,6 +9,9 @@ type Text struct {
 
 	// Unprocessed is set if no server has acted on the request (RFC 9113, section 8.7).
 	Unprocessed bool
+
+	// Foreign is set if it comes from golang.org/x/net/http2 or golang.org/x/oauth2.
+	Foreign bool
 }
 
 // Texts lists the errors that matter and can be told only by their text. Tests
@@ -29,16 +32,15 @@ var Texts = []Text{
 	{Part: "invalid Transfer-Encoding request header", Kind: Invalid},
 	{Part: "invalid Upgrade request header", Kind: Invalid},
 	{Part: "invalid request :path", Kind: Invalid},
-	{Part: "invalid :protocol header", Kind: Invalid},
 	{Part: "request body larger than specified content length", Kind: Invalid},
 	{Part: "request header list larger than peer's advertised limit", Kind: Invalid},
 
-	// golang.org/x/net/http2 and golang.org/x/oauth2
-	{Part: "http2: unsupported scheme", Kind: Invalid},
-	{Part: "http2: unencrypted HTTP/2 not enabled", Kind: Invalid},
-	{Part: "invalid HTTP header", Kind: Invalid},
-	{Part: "invalid HTTP trailer", Kind: Invalid},
-	{Part: "oauth2: token expired and refresh token is not set", Kind: Invalid},
+	{Part: "http2: unsupported scheme", Kind: Invalid, Foreign: true},
+	{Part: "http2: unencrypted HTTP/2 not enabled", Kind: Invalid, Foreign: true},
+	{Part: "invalid :protocol header", Kind: Invalid, Foreign: true},
+	{Part: "invalid HTTP header", Kind: Invalid, Foreign: true},
+	{Part: "invalid HTTP trailer", Kind: Invalid, Foreign: true},
+	{Part: "oauth2: token expired and refresh token is not set", Kind: Invalid, Foreign: true},
 
 	{Part: "net/http: request canceled", Kind: Withdrawn},
 	{Part: "net/http: server response headers exceeded", Kind: HugeHeaders},

@@ -1,7 +1,9 @@
-// Package respbody ties work to the end of a response body.
+// Package respbody ties work to the end of a response body, and fills in a response
+// that was written by hand.
 package respbody
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"sync/atomic"
@@ -26,6 +28,27 @@ func OnDone(resp *http.Response, done func()) {
 func Discard(resp *http.Response) {
 	if resp != nil {
 		_ = resp.Body.Close()
+	}
+}
+
+// Complete fills in what a response written by hand usually lacks.
+func Complete(resp *http.Response) {
+	if resp.StatusCode == 0 {
+		resp.StatusCode = http.StatusOK
+	}
+	if resp.Status == "" {
+		resp.Status = fmt.Sprintf("%d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
+	}
+	if resp.Proto == "" {
+		resp.Proto, resp.ProtoMajor, resp.ProtoMinor = "HTTP/1.1", 1, 1
+	}
+	if resp.Header == nil {
+		resp.Header = http.Header{}
+	}
+	if resp.Body == nil {
+		resp.Body = http.NoBody
+	} else if resp.ContentLength == 0 && resp.Body != http.NoBody {
+		resp.ContentLength = -1
 	}
 }
 

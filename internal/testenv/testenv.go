@@ -42,6 +42,14 @@ func Long(tb testing.TB) {
 	}
 }
 
+// Scale returns long if REBOUND_TEST_LONG is set, and else usual.
+func Scale(usual, long int) int {
+	if os.Getenv("REBOUND_TEST_LONG") != "" {
+		return long
+	}
+	return usual
+}
+
 // FreeAddr returns a loopback address on which nothing listens.
 func FreeAddr(tb testing.TB) string {
 	tb.Helper()

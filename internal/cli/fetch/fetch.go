@@ -187,12 +187,8 @@ func (f *command) fetch(ctx context.Context, cmd *cobra.Command, rawURL string) 
 func (f *command) send(transport http.RoundTripper, req *http.Request, out *output) (*http.Response, error) {
 	chain := redirectChain{first: req, flags: &f.request}
 	for redirects := 0; ; redirects++ {
-		// With GetBody, net/http repeats even a POST by itself. The transport
-		// needs none to replay bytes or a file.
-		once := *req
-		once.GetBody = nil
 		f.gaveUp = rebound.Record{}
-		resp, err := transport.RoundTrip(&once)
+		resp, err := transport.RoundTrip(req)
 		if err != nil {
 			return nil, sendFailure(err, f.gaveUp)
 		}

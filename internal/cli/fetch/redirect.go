@@ -7,6 +7,7 @@ import (
 
 	"github.com/rebound/rebound/internal/cli/exit"
 	"github.com/rebound/rebound/internal/cli/request"
+	"github.com/rebound/rebound/internal/credential"
 	"github.com/rebound/rebound/internal/hostkey"
 )
 
@@ -37,7 +38,7 @@ func (c *redirectChain) next(prev *http.Request, resp *http.Response) (*http.Req
 	}
 	if !hostkey.SameOrigin(target, c.first.URL) {
 		for name := range req.Header {
-			if holdsSecret(name) {
+			if credential.InHeader(name) {
 				req.Header.Del(name)
 			}
 		}

@@ -19,6 +19,8 @@ import (
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/cli"
 	"github.com/rebound/rebound/internal/cli/exit"
+	"github.com/rebound/rebound/internal/credential"
+	"github.com/rebound/rebound/internal/sendonce"
 )
 
 // connectionFlags are the flags that set up the base transport.
@@ -57,10 +59,15 @@ var errHandshake = errors.New("TLS handshake")
 
 // A wire lies beneath the retries, where it sees each attempt as it is sent.
 type wire struct {
-	pool              http.RoundTripper
+	pool              *http.Transport
 	stderr            *console
 	verbose, progress bool
 }
+
+// PoolFor makes w a [sendonce.Relay].
+func (w *wire) PoolFor(*http.Request) *http.Transport { return w.pool }
+
+var _ sendonce.Relay = (*wire)(nil)
 
 func (w *wire) RoundTrip(req *http.Request) (*http.Response, error) {
 	var handshakeFailed atomic.Bool
@@ -126,20 +133,11 @@ func (w *wire) showRequest(trace *httptrace.ClientTrace, req *http.Request) {
 
 const mask = "***"
 
-var (
-	secretHeader = regexp.MustCompile(`(?i)auth|cookie|token|key|secret|passw|credential|session|signature|jwt`)
-	publicHeader = regexp.MustCompile(`(?i)^(:authority|(www|proxy)-authenticate|(x-)?idempotency-key)$`)
-	urlSecret    = regexp.MustCompile(`(//)[^\s/?#]*(@)|([?#])[^>"]+`)
-)
-
-// holdsSecret reports whether a header, by its name, carries a credential.
-func holdsSecret(name string) bool {
-	return secretHeader.MatchString(name) && !publicHeader.MatchString(name)
-}
+var urlSecret = regexp.MustCompile(`(//)[^\s/?#]*(@)|([?#])[^>"]+`)
 
 // masked returns the value of a header as it may be shown. Any may hold a URL.
 func masked(name, value string) string {
-	if holdsSecret(name) {
+	if credential.InHeader(name) {
 		return mask
 	}
 	return maskURL(value)

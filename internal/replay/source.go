@@ -1,4 +1,4 @@
-package rebound
+package replay
 
 import (
 	"bytes"
@@ -52,23 +52,21 @@ func (s *getBodySource) close() {
 	}
 }
 
-// reproduce returns the error of a if reading the body gives it too. The first
-// attempt is not watched, so that it costs nothing when it succeeds.
-func (s *getBodySource) reproduce(a *Attempt) error {
+// failsWith reports whether reading the body to its end gives the error in failure.
+// It compares texts, since net/http flattens some errors.
+func (s *getBodySource) failsWith(ctx context.Context, failure error) bool {
 	if s.getBody == nil {
-		return nil
+		return false
 	}
-	body, err := s.open(a.Request.Context())
+	body, err := s.open(ctx)
 	if err != nil {
-		return nil // the retry will meet this error, and report it
+		return false // the retry will meet this error, and report it
 	}
 	closeOnce := sync.OnceFunc(func() { _ = body.Close() })
 	defer closeOnce()
-	defer context.AfterFunc(a.Request.Context(), closeOnce)()
-	if _, err := io.Copy(io.Discard, body); err != nil && strings.Contains(a.Err.Error(), err.Error()) {
-		return a.Err
-	}
-	return nil
+	defer context.AfterFunc(ctx, closeOnce)()
+	_, err = io.Copy(io.Discard, body)
+	return err != nil && strings.Contains(failure.Error(), err.Error())
 }
 
 // sectionSource replays a file or a reader of memory by offset, with no copy.
@@ -120,9 +118,14 @@ var nopClosers = [...]reflect.Type{
 	reflect.TypeOf(io.NopCloser(http.NoBody)), // for readers with WriteTo
 }
 
+func survivesClose(body io.ReadCloser) bool {
+	t := reflect.TypeOf(body)
+	return t == nopClosers[0] || t == nopClosers[1]
+}
+
 // withoutNopCloser undoes the wrapping that http.NewRequest gives a plain reader.
 func withoutNopCloser(body io.ReadCloser) io.Reader {
-	if t := reflect.TypeOf(body); t == nopClosers[0] || t == nopClosers[1] {
+	if survivesClose(body) {
 		if inner, ok := reflect.TypeAssert[io.Reader](reflect.ValueOf(body).Field(0)); ok {
 			return inner
 		}

@@ -1,4 +1,4 @@
-package rebound
+package ranges
 
 import (
 	"errors"
@@ -8,6 +8,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/rebound/rebound/internal/httpdate"
+	"github.com/rebound/rebound/internal/readahead"
 )
 
 // A representation identifies the bytes of a download, so that pieces of it
@@ -22,7 +25,7 @@ type representation struct {
 
 // describe makes r what resp is a part of, and returns where its body starts.
 func (r *representation) describe(resp *http.Response, validator string) (from int64, ok bool) {
-	if resp.ContentLength < 0 && isLiveStream(resp) {
+	if resp.ContentLength < 0 && readahead.IsLiveStream(resp) {
 		return 0, false
 	}
 	r.validator, r.encoding, r.unzipped = validator, first(resp.Header["Content-Encoding"]), resp.Uncompressed
@@ -43,8 +46,8 @@ func strongValidator(h http.Header) string {
 		return ""
 	}
 	// A file may change twice within the second that its date names.
-	modified, ok := parseDate(validator)
-	if date, dated := parseDate(first(h["Date"])); ok && dated && date.Sub(modified) >= time.Second {
+	modified, ok := httpdate.Parse(validator)
+	if date, dated := httpdate.Parse(first(h["Date"])); ok && dated && date.Sub(modified) >= time.Second {
 		return validator
 	}
 	return ""

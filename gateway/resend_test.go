@@ -1,0 +1,62 @@
+package gateway_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rebound/rebound/gateway"
+	"github.com/rebound/rebound/internal/h2test"
+	"github.com/rebound/rebound/internal/testenv"
+)
+
+func postStatus(g *running, query, body string) (int, error) {
+	resp, err := g.client.Post("http://"+g.addr+"/?"+query, "text/plain", strings.NewReader(body))
+	if err != nil {
+		return 0, err
+	}
+	defer resp.Body.Close()
+	_, err = io.Copy(io.Discard, resp.Body)
+	return resp.StatusCode, err
+}
+
+func TestAnEndpointsGoAwaysLoseAndDoubleNoPost(t *testing.T) {
+	for _, more := range []string{"", "allow_when: [never_sent]"} {
+		t.Run(more, func(t *testing.T) {
+			srv := h2test.StartRenewing(t)
+			g := start(t, oneRoute(t, srv.URL, more), gateway.Config{TLS: srv.Client().Transport.(*http.Transport).TLSClientConfig})
+			g.client.Transport.(*http.Transport).MaxIdleConnsPerHost = 32
+
+			srv.Check(t, testenv.Scale(1600, 100_000), func(id string) error {
+				body := id
+				if strings.HasSuffix(id, "0") {
+					body = ""
+				}
+				if status, err := postStatus(g, id, body); status != http.StatusOK {
+					return fmt.Errorf("status %d: %w", status, err)
+				}
+				return nil
+			})
+		})
+	}
+}
+
+func TestAPostIsPassedOnAgainOnlyIfTheEndpointDidNotProcessIt(t *testing.T) {
+	for _, fault := range []h2test.Fault{h2test.GoAway, h2test.RefusedStream, h2test.ProtocolError} {
+		for _, body := range []string{"", "pay"} {
+			srv := h2test.StartCleartext(t, fault, 1)
+			g := start(t, oneRoute(t, srv.URL, "h2c: true"), gateway.Config{})
+
+			status, err := postStatus(g, "", body)
+
+			require.NoError(t, err)
+			want := map[bool][]int{true: {200, 2}, false: {502, 1}}[fault.Unprocessed]
+			assert.Equal(t, want, []int{status, srv.Requests()}, "%s, %q", fault.Name, body)
+		}
+	}
+}

@@ -1,0 +1,111 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// A reader is one pass through a body, as net/http or a hook gets it.
+type reader struct {
+	owner   *Body
+	src     io.ReadCloser
+	number  int // of its attempt
+	trailer http.Header
+
+	touched, ended, closed atomic.Bool
+	err                    atomic.Pointer[error] // that src failed with
+}
+
+func (r *reader) Read(p []byte) (int, error) {
+	if r.ended.Load() {
+		return 0, io.EOF // net/http reads once more, and the source may be gone
+	}
+	if r.closed.Load() {
+		return 0, errAttemptOver // never EOF: a server would take the part for the whole
+	}
+	r.touched.Store(true)
+	n, err := r.src.Read(p)
+	switch {
+	case err == io.EOF:
+		if r.trailer != nil {
+			maps.Copy(r.trailer, r.owner.trailer)
+		}
+		r.ended.Store(true)
+		r.owner.done(r)
+	case err != nil && !r.closed.Load():
+		r.err.Store(new(err))
+	}
+	return n, err
+}
+
+func (r *reader) Close() error {
+	if !r.closed.CompareAndSwap(false, true) {
+		return nil
+	}
+	defer r.owner.done(r)
+	return r.src.Close()
+}
+
+// discard closes r, which may be nil.
+func (r *reader) discard() {
+	if r != nil {
+		_ = r.Close()
+	}
+}
+
+// abandon closes r for a base that never will, as mocks do not. net/http gives an
+// upload 50 ms more once its response is over, so one under way gets longer.
+func (r *reader) abandon() {
+	if !r.touched.Load() {
+		r.discard()
+	} else if !r.closed.Load() {
+		time.AfterFunc(2*closeGrace, r.discard)
+	}
+}
+
+func (r *reader) used() bool { return r.touched.Load() || r.closed.Load() }
+
+// is reports whether body is r. Comparing the two directly could panic.
+func (r *reader) is(body io.ReadCloser) bool {
+	other, _ := body.(*reader)
+	return r != nil && other == r
+}
+
+// sendfileReader lets net/http hand a file to the kernel.
+type sendfileReader struct {
+	*reader
+	conn syscall.Conn
+}
+
+func (r sendfileReader) SyscallConn() (syscall.RawConn, error) {
+	r.touched.Store(true)
+	return r.conn.SyscallConn()
+}
+
+// An earlyAnswer is a response body that came while its request's was still being sent.
+type earlyAnswer struct {
+	io.ReadCloser
+	upload *reader
+}
+
+// Read keeps the caller's cancellation. That ends the upload too, and HTTP/1 may close
+// the connection over it before it has noticed the context.
+func (b *earlyAnswer) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if r, ok := b.upload.src.(*playback); ok && errors.Is(err, net.ErrClosed) && r.interrupted() {
+		err = context.Cause(r.ctx)
+	}
+	return n, err
+}
+
+func (b *earlyAnswer) Close() error {
+	defer b.upload.abandon()
+	return b.ReadCloser.Close()
+}

@@ -1,0 +1,161 @@
+package rebound
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/rebound/rebound/internal/respbody"
+)
+
+// Next is what lies beneath a [Guard], and the permission to send one attempt.
+type Next struct {
+	try   *try
+	depth int // guards passed
+}
+
+// Send passes req to the next guard, or sends it. After a result of
+// [OutcomeRefused] it may be called again, for another server. After any other,
+// the permission is used up and a second Send fails.
+func (n Next) Send(req *http.Request) Attempt {
+	t, guards := n.try, n.try.call.policy.guards
+	if t.claimed.Load() || n.depth == len(guards) && t.claimed.Swap(true) {
+		return n.misused(req, "sent one attempt twice")
+	}
+	if n.depth == len(guards) {
+		t.send(req)
+		return t.Attempt
+	}
+
+	n.depth++
+	a := n.guard().Send(req, n)
+	if !n.produced(a) {
+		if a.Response != nil && a.Response.Body != nil {
+			respbody.Discard(a.Response)
+		}
+		if t.claimed.Load() && t.Response != a.Response {
+			t.discard()
+		}
+		return n.misused(req, "returned a result that Next did not produce")
+	}
+	return a
+}
+
+// produced reports whether a came from this permission or a hedge beside it, and is
+// as it came. A refusal does not stand for an attempt that was sent after all.
+func (n Next) produced(a Attempt) bool {
+	t := a.origin
+	return t != nil && t.call == n.try.call && t.previous == n.try.previous &&
+		a.Response == t.Response && a.StatusCode == t.StatusCode && a.Outcome == t.Outcome && (a.Err == nil) == (t.Err == nil) &&
+		(t.Outcome != OutcomeRefused || t.claimed.Load() || t.Number != n.try.Number || !n.try.claimed.Load())
+}
+
+// SendHolding is Send for a guard that has taken something for the attempt, such as a
+// slot. It calls release once: when the attempt has failed or panicked, when its
+// response body has ended or been closed, when the context of req has ended, or when
+// the call begins to wait for a retry.
+func (n Next) SendHolding(req *http.Request, release func()) (a Attempt) {
+	defer func() {
+		if a.origin == nil {
+			release()
+			return
+		}
+		a.origin.leases = respbody.NewLease(req.Context(), a.Response, release, a.origin.leases)
+	}()
+	return n.Send(req)
+}
+
+// Refuse ends the attempt unsent, with a [*RefusedError] around why. retryAfter
+// is when to come back, or zero if the guard cannot tell.
+func (n Next) Refuse(req *http.Request, why error, retryAfter time.Duration) Attempt {
+	g := n.guard()
+	t := n.unsent(req, OutcomeRefused, &RefusedError{Guard: g.name, Stage: g.stage, Host: req.URL.Host, RetryAfter: retryAfter, Err: why})
+	t.RetryAfter = retryAfter
+	return t.Attempt
+}
+
+// misused ends the attempt with an error that names the guard at fault. If something was
+// sent, the record keeps what became of that.
+func (n Next) misused(req *http.Request, how string) Attempt {
+	t := n.unsent(req, OutcomeAborted, fmt.Errorf("the guard %s %s", n.guard().name, how))
+	t.claimed.Store(n.try.claimed.Load())
+	return t.Attempt
+}
+
+// unsent returns a result that leaves the permission as it is.
+func (n Next) unsent(req *http.Request, outcome Outcome, err error) *try {
+	t := newTry(n.try.call, n.try.Number, n.try.previous)
+	t.Request, t.Outcome, t.Err, t.Hedge, t.Elapsed = req, outcome, err, n.try.Hedge, t.call.elapsed()
+	return t
+}
+
+// RetryElsewhere tells the loop that the guard will send the attempt after this one to
+// another server. That attempt needs no back-off, and may follow a permanent error.
+func (n Next) RetryElsewhere() { n.try.elsewhere = true }
+
+// CanHedge reports whether the request may be in flight twice, and the call has
+// an attempt left for that.
+func (n Next) CanHedge() bool {
+	c := n.try.call
+	return c.policy.permission(c.req) != "" && c.attemptsLeft() > 0 && c.body.Replayable()
+}
+
+// Hedge asks for the permission to send a copy beside the attempt under way. It
+// is given on the terms of a retry, and costs an attempt and a budget token.
+func (n Next) Hedge() (Next, bool) {
+	c := n.try.call
+	if !n.CanHedge() || c.timeLeft() <= 0 || !c.policy.budget.set().Take(c.req.URL) {
+		return Next{}, false
+	}
+	granted := c.granted.Load()
+	if int(granted) >= c.policy.maxAttempts || !c.granted.CompareAndSwap(granted, granted+1) {
+		return Next{}, false
+	}
+	n.try = newTry(c, int(granted)+1, n.try.previous)
+	n.try.Hedge = true
+	return n, true
+}
+
+// GiveBack returns a permission from [Next.Hedge] with which nothing was sent,
+// so that the call keeps that attempt for a retry.
+func (n Next) GiveBack() {
+	if t := n.try; t.Hedge && !t.claimed.Swap(true) {
+		t.call.granted.CompareAndSwap(int64(t.Number), int64(t.Number)-1)
+	}
+}
+
+// TimeLeft is how long the attempt may wait before the deadline of the call, or
+// [WithMaxElapsed], forbids it to start.
+func (n Next) TimeLeft() time.Duration { return n.try.call.timeLeft() }
+
+// Number is the number of this attempt, counting from 1.
+func (n Next) Number() int { return n.try.Number }
+
+// IsHedge reports whether this attempt came from [Next.Hedge].
+func (n Next) IsHedge() bool { return n.try.Hedge }
+
+// Attempts returns the attempts that the call has sent, as in a [Record], those
+// still under way included. The RetryAfter of each is what is left of it.
+func (n Next) Attempts() []Attempt {
+	c := n.try.call
+	attempts, now := c.history.snapshot(), c.elapsed()
+	for i := range attempts {
+		a := &attempts[i]
+		a.RetryAfter = max(a.RetryAfter-(now-a.Elapsed), 0)
+	}
+	return attempts
+}
+
+// Report tells the listeners of the call that host has entered a state. Do not
+// hold a lock while calling it.
+func (n Next) Report(host, state string) {
+	c, g := n.try.call, n.guard()
+	for _, l := range c.policy.listeners {
+		if l.OnChange != nil {
+			l.OnChange(c.caller.Context(), Change{Guard: g.name, Stage: g.stage, Route: c.policy.route, Host: host, State: state})
+		}
+	}
+}
+
+// guard returns the guard that holds n.
+func (n Next) guard() *placedGuard { return &n.try.call.policy.guards[n.depth-1] }

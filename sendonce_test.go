@@ -1,0 +1,186 @@
+package rebound_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/h2test"
+	"github.com/rebound/rebound/internal/testenv"
+)
+
+// wrapped hides a pool, as tracing and authentication do.
+func wrapped(pool http.RoundTripper) http.RoundTripper { return baseFunc(pool.RoundTrip) }
+
+// withClosableBody gives req a body that is spoilt by a Close, and a GetBody for more.
+func withClosableBody(req *http.Request, text string) *http.Request {
+	req.Body, req.ContentLength = streamOf(text), int64(len(text))
+	req.GetBody = func() (io.ReadCloser, error) { return streamOf(text), nil }
+	return req
+}
+
+func TestAHealthyServersGoAwaysLoseAndDoubleNoPost(t *testing.T) {
+	type post func(url, id string) *http.Request
+	ofBytes := func(url, id string) *http.Request { return request(t, "POST", url+"?"+id, strings.NewReader(id)) }
+	ofStream := func(url, id string) *http.Request { return request(t, "POST", url+"?"+id, streamOf(id)) }
+	for name, c := range map[string]struct {
+		post   post
+		wrap   bool
+		option rebound.Option
+	}{
+		"bytes":                     {post: ofBytes},
+		"bytes, wrapped base":       {post: ofBytes, wrap: true},
+		"bytes, timeout":            {post: ofBytes, option: rebound.WithAttemptTimeout(time.Minute)},
+		"a stream that may be kept": {post: ofStream, option: rebound.AllowWhen(rebound.NeverSent)},
+		"no body":                   {post: func(url, id string) *http.Request { return request(t, "POST", url+"?"+id, nil) }},
+		"a body that closes": {post: func(url, id string) *http.Request {
+			return withClosableBody(request(t, "POST", url+"?"+id, nil), id)
+		}},
+		"a hook's body": {post: ofBytes, option: rebound.WithBeforeAttempt(func(req *http.Request, _ rebound.Attempt) error {
+			req.Body = io.NopCloser(strings.NewReader(req.URL.RawQuery))
+			return nil
+		})},
+	} {
+		t.Run(name, func(t *testing.T) {
+			srv := h2test.StartRenewing(t)
+			var base http.RoundTripper = srv.Client().Transport
+			if c.wrap {
+				base = wrapped(base)
+			}
+			client := &http.Client{Transport: rebound.NewTransport(base, c.option)}
+
+			srv.Check(t, testenv.Scale(1600, 100_000), func(id string) error {
+				r := do(client, c.post(srv.URL, id))
+				if r.err == nil && r.StatusCode != http.StatusOK {
+					return fmt.Errorf("status %d", r.StatusCode)
+				}
+				return r.err
+			})
+		})
+	}
+}
+
+func TestAProtocolErrorNeverDoublesAPost(t *testing.T) {
+	servers := map[string]func(testing.TB, h2test.Fault, int) *h2test.Server{"TLS": h2test.Start, "cleartext": h2test.StartCleartext}
+	bodies := map[string]func(*http.Request) *http.Request{
+		"no body": func(req *http.Request) *http.Request { return req },
+		"a body":  func(req *http.Request) *http.Request { return withClosableBody(req, "pay") },
+	}
+	for server, start := range servers {
+		for body, withBody := range bodies {
+			for _, wrap := range []bool{false, true} {
+				for _, warm := range []bool{false, true} {
+					t.Run(fmt.Sprintf("%s/%s/wrapped %v/warm %v", server, body, wrap, warm), func(t *testing.T) {
+						srv := start(t, h2test.ProtocolError, 0)
+						client := clientOn(map[bool]http.RoundTripper{false: srv.Pool, true: wrapped(srv.Pool)}[wrap])
+						if warm {
+							get(t, client, srv.URL).is(t, 200, 1, rebound.ReasonAnswered)
+						}
+						before := srv.Requests()
+						srv.FailNext(3)
+
+						r := do(client, withBody(request(t, "POST", srv.URL, nil)))
+
+						r.fails(t, 1, rebound.ReasonUnsafe)
+						assert.Equal(t, 1, srv.Requests()-before)
+						assert.True(t, r.MaybeApplied())
+					})
+				}
+			}
+		}
+	}
+}
+
+func TestAHostThatAnsweredInHTTP1MayYetSpeakHTTP2(t *testing.T) {
+	for name, firstIn1 := range map[string]func(*h2test.Server) (http.RoundTripper, http.Header){
+		"a WebSocket handshake": func(srv *h2test.Server) (http.RoundTripper, http.Header) {
+			return srv.Pool, header("Connection", "Upgrade", "Upgrade", "websocket")
+		},
+		"an older replica": func(srv *h2test.Server) (http.RoundTripper, http.Header) {
+			old := &http.Transport{TLSClientConfig: srv.Pool.TLSClientConfig.Clone(), DisableKeepAlives: true}
+			old.TLSClientConfig.NextProtos = nil
+			return baseFunc(func(req *http.Request) (*http.Response, error) {
+				return map[string]*http.Transport{"GET": old, "POST": srv.Pool}[req.Method].RoundTrip(req)
+			}), http.Header{}
+		},
+	} {
+		for _, fault := range []h2test.Fault{h2test.ProtocolError, h2test.GoAway} {
+			for _, body := range []string{"", "pay"} {
+				t.Run(name+"/"+fault.Name+"/"+body, func(t *testing.T) {
+					srv := h2test.Start(t, fault, 1)
+					base, h := firstIn1(srv)
+					client, first := clientOn(base), request(t, "GET", srv.URL, nil)
+					first.Header = h
+					require.Equal(t, 1, do(client, first).ProtoMajor)
+
+					r := do(client, request(t, "POST", srv.URL, strings.NewReader(body)))
+
+					if fault.Unprocessed {
+						r.is(t, 200, 1, rebound.ReasonAnswered)
+						assert.Equal(t, body, r.body)
+					} else {
+						r.fails(t, 1, rebound.ReasonUnsafe)
+						assert.Equal(t, 1, srv.Requests())
+					}
+				})
+			}
+		}
+	}
+}
+
+func TestOverHTTP1APostWithNoBodyLooksAsItDoesWithoutRebound(t *testing.T) {
+	srv := quietTLSServer(t, nil)
+	srv.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Header["Content-Length"], r.TransferEncoding)
+	})
+	for _, base := range []http.RoundTripper{srv.Client().Transport, wrapped(srv.Client().Transport)} {
+		client := clientOn(base)
+		for range 2 {
+			assert.Equal(t, "[0] []", do(client, request(t, "POST", srv.URL, nil)).body)
+		}
+	}
+}
+
+func TestWhatAServerDidNotProcessWasNeverSent(t *testing.T) {
+	for _, fault := range h2test.Faults {
+		t.Run(fault.Name, func(t *testing.T) {
+			t.Parallel()
+			srv := h2test.Start(t, fault, 6) // more than are resent within one attempt
+
+			r := do(clientOn(srv.Pool, rebound.AllowWhen(rebound.NeverSent)), request(t, "POST", srv.URL, streamOf("pay")))
+
+			if fault.Unprocessed {
+				r.is(t, 200, 2, rebound.ReasonAnswered)
+				assert.Equal(t, "pay", r.body)
+				assert.False(t, r.MaybeApplied())
+			} else {
+				r.fails(t, 1, rebound.ReasonUnsafe)
+			}
+		})
+	}
+}
+
+func TestEveryResendOfAKeyedOrConditionalWriteIsOnTheRecord(t *testing.T) {
+	for _, body := range []string{"", "pay"} {
+		srv := h1.serve(t, ok, reset, ok)
+		get(t, clientOf(srv), srv.URL) // net/http is bolder on a warm connection
+		req := request(t, "POST", srv.URL, strings.NewReader(body))
+		req.Header.Set("Idempotency-Key", "7")
+
+		do(clientOf(srv), req).is(t, 200, 2, rebound.ReasonAnswered)
+
+		assert.Equal(t, "7", srv.Requests()[2].Header.Get("Idempotency-Key"))
+	}
+
+	srv := h2test.Start(t, h2test.ProtocolError, 1)
+	req := request(t, "PUT", srv.URL, strings.NewReader("mine"))
+	req.Header.Set("If-None-Match", "*")
+	do(clientOn(srv.Pool), req).is(t, 200, 2, rebound.ReasonAnswered)
+}

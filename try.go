@@ -1,0 +1,181 @@
+package rebound
+
+import (
+	"context"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/rebound/rebound/internal/hostkey"
+	"github.com/rebound/rebound/internal/method"
+	"github.com/rebound/rebound/internal/neterr"
+	"github.com/rebound/rebound/internal/readahead"
+	"github.com/rebound/rebound/internal/replay"
+	"github.com/rebound/rebound/internal/respbody"
+	"github.com/rebound/rebound/internal/sendonce"
+	"github.com/rebound/rebound/internal/watchdog"
+)
+
+// A try is an attempt as the loop knows it: what users are shown, and what the loop
+// needs to send it and to decide on the next. The goroutine that sends it owns it
+// until it is returned.
+type try struct {
+	Attempt
+	call     *call
+	previous *try // the failure before it, if any
+
+	claimed atomic.Bool // its permission to send has been used
+	sent    bool        // it reached the base transport
+	upload  replay.Upload
+	keeper  readahead.Keeper
+
+	errorKind neterr.Kind
+	decision  Decision
+
+	// What the guards have told the loop.
+	elsewhere bool
+	leases    *respbody.Lease
+}
+
+func newTry(c *call, number int, previous *try) *try {
+	t := &try{call: c, previous: previous, keeper: readahead.Keeper{Memory: c.policy.memory}}
+	t.Attempt = Attempt{Number: number, Request: c.req, Route: c.policy.route, Resume: c.resume, origin: t}
+	return t
+}
+
+// send is the innermost step of an attempt, past every guard.
+func (t *try) send(req *http.Request) {
+	c, p := t.call, t.call.policy
+	t.Request, t.Outcome, t.Err = req, OutcomeAborted, context.Canceled // if the call ends first
+	c.history.put(t.Attempt)
+
+	watch, ctx := watchdog.New(req.Context(), p.timeouts)
+	if t.Err = t.prepareRequest(ctx); t.Err != nil {
+		watch.End()
+		t.Elapsed = c.elapsed()
+		t.record()
+		return
+	}
+
+	sender := sendonce.Sender{Base: c.transport.base, Hosts: c.transport.hosts}
+	sender.Prove = !method.Safe(req.Method) && (p.allowWhen != nil || p.timeouts.Connect > 0)
+	if replay.Has(t.Request) {
+		sender.Upload = &t.upload
+	}
+	began := c.elapsed()
+	resp, unsent, err := sender.Send(watch.Start(t.Request))
+	t.Response, t.Err = watch.Finish(resp, err)
+	t.unsent = unsent
+	if t.Response != nil && t.worthBuffering() {
+		t.Response, t.Err = t.keeper.Buffer(t.Response, p.bufferUpTo)
+	}
+	t.conclude(req.Context(), began)
+}
+
+// prepareRequest makes t.Request ready for the wire, on a copy if anything must change.
+func (t *try) prepareRequest(ctx context.Context) (err error) {
+	c, req := t.call, t.Request
+	hooked, retire := len(c.policy.hooks) > 0, t.suspectsConnection()
+	switch {
+	case hooked:
+		trailer := req.Trailer // never cloned here: its values may be set as the body streams
+		req = req.WithContext(ctx)
+		req.Trailer = nil
+		req = req.Clone(ctx)
+		req.Trailer = trailer
+	case retire || c.body != nil || c.policy.timeouts != watchdog.Timeouts{}:
+		req = req.WithContext(ctx)
+	}
+	if t.Request = req; retire {
+		req.Close = true
+	}
+
+	if !t.Hedge {
+		c.body.CutOffBefore(t.Number)
+	}
+	if t.upload, err = c.body.Attach(req, t.Number, hooked); err != nil {
+		return err
+	}
+	if hooked {
+		err = t.runHooks()
+	}
+	if t.previous != nil && err == nil {
+		t.previous.keeper.FreeConnection() // only now is it sure that it will not be returned
+	}
+	return err
+}
+
+// suspectsConnection reports whether t should be the last request on its
+// connection. HTTP/2 keeps using a connection on which a request timed out, so
+// a dead one would swallow every retry. Request.Close retires it, and lets the
+// streams that are on it finish in case it was only slow.
+func (t *try) suspectsConnection() bool {
+	req, last := t.Request, t.previous
+	return last != nil && last.errorKind == neterr.Timeout && !last.Request.Close &&
+		req.URL.Scheme == "https" && hostkey.SameOrigin(req.URL, last.Request.URL) && req.Header.Get("Upgrade") == ""
+}
+
+// worthBuffering reports whether a break in the response's body could be retried.
+func (t *try) worthBuffering() bool {
+	c, p := t.call, t.call.policy
+	return p.bufferUpTo > 0 && !c.resume && p.maxAttempts > 1 && !p.statuses.Has(t.Response.StatusCode) &&
+		p.permission(c.req) != "" && !c.body.Streaming()
+}
+
+// conclude times, judges and records a result of the base transport.
+func (t *try) conclude(ctx context.Context, began time.Duration) {
+	t.claimed.Store(true)
+	t.sent = true
+	t.call.sends.Add(1)
+	t.Elapsed = t.call.elapsed()
+	t.Duration = t.Elapsed - began
+	t.judge(ctx)
+	t.record()
+}
+
+// record adds t, which has ended, to the history, and tells the listeners.
+func (t *try) record() {
+	c := t.call
+	c.history.put(t.Attempt)
+	for _, l := range c.policy.listeners {
+		if l.OnAttempt != nil {
+			t.show(func(a Attempt) { l.OnAttempt(c.caller.Context(), a) })
+		}
+	}
+}
+
+// public returns the attempt with nothing of the loop's in it.
+func (t *try) public() Attempt {
+	a := t.Attempt
+	a.origin = nil
+	return a
+}
+
+// show gives the attempt to a user's function, with a preview for its response.
+func (t *try) show(to func(Attempt)) {
+	a := t.public()
+	if a.Response == nil {
+		to(a)
+		return
+	}
+	preview := t.keeper.Preview(t.Response)
+	a.Response = &preview.Response
+	to(a)
+	if resp := preview.End(); resp != t.Response { // never once it is held, when hedges share it
+		t.Response = resp
+	}
+}
+
+// hold keeps the response fit to return, and frees what it occupies. That includes the
+// guards' slots, which the next attempt may have to wait for.
+func (t *try) hold() {
+	t.Response = t.keeper.Hold(t.Response, t.call.timeLeft())
+	t.leases.End()
+}
+
+// discard closes the response of t, which may be nil.
+func (t *try) discard() {
+	if t != nil {
+		respbody.Discard(t.Response)
+	}
+}
