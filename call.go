@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/rebound/rebound/internal/neterr"
 	"github.com/rebound/rebound/internal/replay"
+	"github.com/rebound/rebound/internal/sendonce"
 	"github.com/rebound/rebound/internal/spool"
 	"github.com/rebound/rebound/internal/tag"
 	"github.com/rebound/rebound/internal/timing"
@@ -190,6 +193,16 @@ func (c *call) failure(final *try, record Record) error {
 		failure.err = failure.gone[0]
 	case final.sent && !ourTimeout && c.sends.Load() == 1:
 		return final.Err // as without rebound, for code that compares it or asserts its type
+	case c.metOnlyASentinel(record):
+		return final.Err
 	}
 	return failure
+}
+
+// metOnlyASentinel reports whether a pool gave each attempt the same error value from the
+// user's own dialer or connection. That value is there to be compared.
+func (c *call) metOnlyASentinel(record Record) bool {
+	sentinel := neterr.Sentinel(record.Final.Err)
+	return sentinel != nil && record.Reason == ReasonAttempts && sendonce.PoolOf(c.transport.base, c.req) != nil &&
+		!slices.ContainsFunc(record.Attempts, func(a Attempt) bool { return !errors.Is(a.Err, sentinel) })
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"testing"
 	"time"
@@ -37,6 +38,17 @@ func TestWhenNothingWasRetriedTheErrorIsTheBasesOwn(t *testing.T) {
 		assert.Equal(t, "1 attempt (connection)", fromError.String())
 		assert.Equal(t, c.method == "POST", fromError.MaybeApplied())
 	}
+}
+
+func TestADialersOwnSentinelComesBackAsItIs(t *testing.T) {
+	blocked := errors.New("blocked by policy")
+	pool := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return nil, blocked }}
+
+	r := get(t, clientOn(pool), anyURL)
+
+	assert.Same(t, blocked, errors.Unwrap(r.err))
+	assert.Zero(t, rebound.RecordOf(nil, r.err))
+	assert.Len(t, r.Attempts, 3, "listeners are told")
 }
 
 func TestTheBasesErrorIsKeptWhenTheCallerHasGone(t *testing.T) {

@@ -145,7 +145,7 @@ func meaningOf(err error) (_ Outcome, _ Reason, maybeApplied bool) {
 		return OutcomeAborted, ReasonPermanent, maybeApplied
 	case kind.Permanent():
 		return OutcomePermanent, ReasonPermanent, maybeApplied
-	case !ok || kind == neterr.Other:
+	case !ok || kind == neterr.Other || neterr.Sentinel(err) != nil && kind == neterr.Connect:
 		return 0, "", false
 	case kind == neterr.Canceled, kind == neterr.Withdrawn:
 		return OutcomeAborted, ReasonCanceled, maybeApplied
@@ -201,7 +201,8 @@ const errorPrefix = "rebound: "
 // and [errors.As] find the error of each attempt in it, the latest first.
 //
 // A call that made one attempt returns the base transport's error as it is, and not
-// an Error.
+// an Error. So does one whose every attempt met the same plain error value from your
+// own dialer or connection.
 type Error struct {
 	Record Record
 

@@ -135,6 +135,20 @@ func TestAHostThatAnsweredInHTTP1MayYetSpeakHTTP2(t *testing.T) {
 	}
 }
 
+func TestOverHTTP2APostWithNoBodyKeepsItsLengthAndCanBeCancelled(t *testing.T) {
+	srv := h2.serve(t, ok, ok, step{Delay: time.Minute})
+	client := clientOf(srv)
+	for i := range 2 {
+		do(client, request(t, "POST", srv.URL, nil)).is(t, 200, 1, rebound.ReasonAnswered)
+		assert.Equal(t, "0", srv.Requests()[i].Header.Get("Content-Length"))
+	}
+	for i := range 200 { // for the race detector, at every point of the send
+		client.Timeout = time.Duration(1+i) * 2 * time.Microsecond
+		looksLikeATimeout(t, do(client, request(t, "POST", srv.URL, nil)).err)
+		client.CloseIdleConnections()
+	}
+}
+
 func TestOverHTTP1APostWithNoBodyLooksAsItDoesWithoutRebound(t *testing.T) {
 	srv := quietTLSServer(t, nil)
 	srv.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

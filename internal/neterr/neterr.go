@@ -12,6 +12,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"reflect"
 	"slices"
 )
 
@@ -192,3 +193,16 @@ type streamError struct {
 }
 
 func (streamError) Error() string { return "stream error" }
+
+var plainError = reflect.TypeOf(io.EOF)
+
+// Sentinel returns the error at the bottom of err if it is a plain value that means
+// nothing here, as one of a user's own dialer or connection is. Otherwise it returns nil.
+func Sentinel(err error) error {
+	for inner := err; inner != nil; inner = errors.Unwrap(inner) {
+		if reflect.TypeOf(inner) == plainError && Of(inner) == Other {
+			return inner
+		}
+	}
+	return nil
+}

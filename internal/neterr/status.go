@@ -75,8 +75,6 @@ func ofProxyStatus(status int) Kind {
 	return ProxyRefusal
 }
 
-var plainError = reflect.TypeOf(io.EOF)
-
 // phraseOf returns the text of err, if it could be the words after a status.
 // net/http's own errors have a colon, or are the end of a stream.
 func phraseOf(err error) (string, bool) {

@@ -15,6 +15,7 @@ import (
 // A reader is one pass through a body, as net/http or a hook gets it.
 type reader struct {
 	owner   *Body
+	ctx     context.Context // of its attempt
 	src     io.ReadCloser
 	number  int // of its attempt
 	trailer http.Header
@@ -39,7 +40,7 @@ func (r *reader) Read(p []byte) (int, error) {
 		}
 		r.ended.Store(true)
 		r.owner.done(r)
-	case err != nil && !r.closed.Load():
+	case err != nil && !r.closed.Load() && !errors.Is(err, errAttemptOver) && !r.interrupted():
 		r.err.Store(new(err))
 	}
 	return n, err
@@ -70,6 +71,9 @@ func (r *reader) abandon() {
 	}
 }
 
+// interrupted reports whether the attempt was ended from outside the body.
+func (r *reader) interrupted() bool { return r.ctx.Err() != nil }
+
 func (r *reader) used() bool { return r.touched.Load() || r.closed.Load() }
 
 // is reports whether body is r. Comparing the two directly could panic.
@@ -99,8 +103,8 @@ type earlyAnswer struct {
 // the connection over it before it has noticed the context.
 func (b *earlyAnswer) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if r, ok := b.upload.src.(*playback); ok && errors.Is(err, net.ErrClosed) && r.interrupted() {
-		err = context.Cause(r.ctx)
+	if errors.Is(err, net.ErrClosed) && b.upload.interrupted() {
+		err = context.Cause(b.upload.ctx)
 	}
 	return n, err
 }

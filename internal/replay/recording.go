@@ -254,9 +254,6 @@ func (r *playback) whyOver() error {
 	}
 }
 
-// interrupted reports whether the attempt was ended from outside the body.
-func (r *playback) interrupted() bool { return r.ctx.Err() != nil }
-
 func (r *playback) interrupt() {
 	r.recording.mu.Lock()
 	defer r.recording.mu.Unlock()

@@ -150,7 +150,7 @@ func (b *Body) open(ctx context.Context, number int) (*reader, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrSpent, err)
 	}
-	r := &reader{owner: b, src: src, number: number, trailer: b.declared.Clone()}
+	r := &reader{owner: b, ctx: ctx, src: src, number: number, trailer: b.declared.Clone()}
 	if _, independent := b.source.(*getBodySource); !independent {
 		b.readers = append(b.readers, r)
 	}

@@ -69,7 +69,7 @@ func (u *Upload) AfterHook(req *http.Request) error {
 		} else {
 			u.replacement = nil
 		}
-		u.given = &reader{owner: u.body, src: replacedBody{req.Body, given}}
+		u.given = &reader{owner: u.body, ctx: req.Context(), src: replacedBody{req.Body, given}}
 		req.Body = u.given
 	case !given.used(): // untouched, so still whole
 	case given != u.opened:
@@ -121,7 +121,7 @@ func (u *Upload) OwnError() error {
 	if u.opened == nil {
 		return nil
 	}
-	if err := u.opened.err.Load(); err != nil && !errors.Is(*err, errAttemptOver) && !interrupted(u.opened.src) {
+	if err := u.opened.err.Load(); err != nil {
 		return *err
 	}
 	return nil
@@ -139,8 +139,3 @@ func (b *Body) Caused(err error, upload *Upload, req *http.Request) bool {
 
 // SurvivesClose reports whether the body of req can still be read after a Close.
 func SurvivesClose(req *http.Request) bool { return !Has(req) || survivesClose(req.Body) }
-
-func interrupted(src io.ReadCloser) bool {
-	r, ok := src.(*playback)
-	return ok && r.interrupted()
-}

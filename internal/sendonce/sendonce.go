@@ -10,11 +10,12 @@
 //  3. It has an idempotency key, and a reused HTTP/1 connection died. The loop must know
 //     of that, since the second answer may be the work of the first request.
 //
-// So a write that may go over HTTP/2 is disguised as one that cannot be rewound, and
-// Send makes the resends of the first case itself.
+// So a write that may go over HTTP/2 is made to look like one that cannot be rewound.
+// net/http then says why it would have resent it, and Send makes the resends of the first
+// case itself.
 //
-// The second case is golang/go#77843. Once no supported Go has it, atRiskOverHTTP2 can
-// be deleted, and with it the form disguised and the form watched.
+// The second case is golang/go#77843. Once no supported Go has it, atRiskOverHTTP2 is
+// always false, and the forms sealed and watched can be deleted.
 package sendonce
 
 import (
@@ -36,8 +37,8 @@ import (
 // ErrNoResult is the error for a base that returned nothing at all.
 var ErrNoResult = errors.New("the base transport returned neither a response nor an error")
 
-// A Relay is a base that passes each request on to one pool, once. Send then knows as
-// much as it does of the pool itself.
+// A Relay is a base that passes each request on to one pool, once, and does not copy a
+// request that has no body. Send can then treat it as the pool itself.
 type Relay interface {
 	PoolFor(req *http.Request) *http.Transport
 }
@@ -60,6 +61,7 @@ type form uint8
 const (
 	asIs      form = iota // net/http will not repeat it unsafely
 	disguised             // net/http cannot repeat it
+	sealed                // the same for one with no body, with no change on the wire
 	watched               // as it is, since HTTP/1 is expected, but stopped if it meets HTTP/2
 )
 
@@ -83,7 +85,7 @@ func (s *Sender) Send(req *http.Request) (resp *http.Response, unsent bool, err 
 	for {
 		resp, unsent, err = s.sendIn(form, out, pool)
 		if err == nil {
-			if form == disguised {
+			if form == disguised || form == sealed {
 				answersOf(req).Add(1)
 			}
 			if pool != nil || resp.Request != nil && resp.Request.Context() == req.Context() {
@@ -94,10 +96,16 @@ func (s *Sender) Send(req *http.Request) (resp *http.Response, unsent bool, err 
 		if !errors.Is(err, errStopped) && !neterr.Unprocessed(err) {
 			return nil, unsent, err
 		}
-		if form == asIs || form == disguised && !pause.wait(req) {
+		if form == asIs || form != watched && !pause.wait(req) {
 			return nil, true, cmp.Or(context.Cause(req.Context()), err)
 		}
-		if form, out = disguised, s.rewound(req); out == nil {
+		if form == watched {
+			form = disguised
+		}
+		if !replay.Has(req) {
+			continue
+		}
+		if out = s.rewound(req); out == nil {
 			return nil, true, err
 		}
 	}
@@ -113,13 +121,16 @@ func (s *Sender) formOf(req *http.Request, pool *http.Transport) form {
 	switch {
 	case req.URL.Scheme == "https":
 	case pool != nil && pool.Protocols != nil && pool.Protocols.UnencryptedHTTP2() && !pool.Protocols.HTTP1():
-		return disguised
+		major = 2
 	case pool != nil, answered && major != 2: // without TLS, the version is not negotiated
 		return asIs
 	}
-	// Over HTTP/1 a disguise has a price. A request with no body would be chunked, and
-	// one that could not be written to an idle connection would not be sent again.
-	if stream || major == 2 || hasBody && major != 1 {
+	// Over HTTP/1 a disguise has a price. A request that could not be written to an idle
+	// connection is not sent again, one with no body is chunked, and a wrapper finds no GetBody.
+	switch {
+	case !hasBody && pool != nil:
+		return sealed
+	case stream, major == 2, hasBody && major != 1 && (pool != nil || answered):
 		return disguised
 	}
 	return watched
@@ -148,12 +159,14 @@ func (s *Sender) sendIn(form form, req *http.Request, pool *http.Transport) (res
 			req.Body = emptyBody{}
 		}
 	}
-	if !mayStop && !s.Prove {
-		resp, err = s.roundTrip(req)
-		return resp, false, err
+	var w *watcher
+	if mayStop || s.Prove {
+		w, req = watch(req, mayStop, form == watched, pool == nil)
+		_, w.knownHost = s.Hosts.Version(req.URL)
 	}
-	w, req := watch(req, mayStop, form == watched, pool == nil)
-	_, w.knownHost = s.Hosts.Version(req.URL)
+	if form == sealed {
+		return w.finish(s.sendSealed(req))
+	}
 	return w.finish(s.roundTrip(req))
 }
 
@@ -174,9 +187,6 @@ func (s *Sender) roundTrip(req *http.Request) (*http.Response, error) {
 
 // rewound returns req with its body from the start, or nil.
 func (s *Sender) rewound(req *http.Request) *http.Request {
-	if !replay.Has(req) {
-		return req
-	}
 	again := new(*req)
 	if req.GetBody == nil {
 		if !s.Upload.Rewind(again) {

@@ -74,10 +74,13 @@ func isHTTP2(info httptrace.GotConnInfo) bool {
 	return ok && conn.ConnectionState().NegotiatedProtocol == "h2"
 }
 
-// finish takes what the base returned, and tells whether the request was never sent. No
-// error proves that: net/http may deliver a request, resend it, and report the refusal
-// of the second. Having asked for a connection and got none does.
+// finish takes what the base returned, and tells whether the request was never sent. w may
+// be nil. No error proves that: net/http may deliver a request, resend it, and report
+// the refusal of the second. Having asked for a connection and got none does.
 func (w *watcher) finish(resp *http.Response, err error) (_ *http.Response, unsent bool, _ error) {
+	if w == nil {
+		return resp, false, err
+	}
 	unsent = err != nil && w.asked.Load() && !w.connected.Load()
 	if w.stop == nil {
 		return resp, unsent, err

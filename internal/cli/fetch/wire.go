@@ -20,7 +20,6 @@ import (
 	"github.com/rebound/rebound/internal/cli"
 	"github.com/rebound/rebound/internal/cli/exit"
 	"github.com/rebound/rebound/internal/credential"
-	"github.com/rebound/rebound/internal/sendonce"
 )
 
 // connectionFlags are the flags that set up the base transport.
@@ -59,15 +58,10 @@ var errHandshake = errors.New("TLS handshake")
 
 // A wire lies beneath the retries, where it sees each attempt as it is sent.
 type wire struct {
-	pool              *http.Transport
+	pool              http.RoundTripper
 	stderr            *console
 	verbose, progress bool
 }
-
-// PoolFor makes w a [sendonce.Relay].
-func (w *wire) PoolFor(*http.Request) *http.Transport { return w.pool }
-
-var _ sendonce.Relay = (*wire)(nil)
 
 func (w *wire) RoundTrip(req *http.Request) (*http.Response, error) {
 	var handshakeFailed atomic.Bool
