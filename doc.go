@@ -14,9 +14,9 @@
 //
 // Three questions are asked apart, and each must be answered yes.
 //
-// Is the failure transient? The statuses 408, 429, 500, 502, 503 and 504 are, and
-// so is every error that is not known to be permanent, as a bad certificate is.
-// [WithStatusCodes] and a [Strategy] change the answer.
+// Is the failure transient? The statuses 408, 429, 500, 502 to 504, 520 to 524, 529
+// and 530 are, and so is every error that is not known to be permanent, as a bad
+// certificate is. [WithStatusCodes] and a [Strategy] change the answer.
 //
 // Is it safe to repeat? GET, PUT, DELETE and the other idempotent methods are. A
 // POST or PATCH is sent once, unless it has an Idempotency-Key header or you use
@@ -35,7 +35,8 @@
 // # What the caller gets
 //
 // A call that gives up returns what its last attempt met: a readable response with
-// a nil error, or an error. Code that checks statuses needs no change. [RecordOf]
+// a nil error, or an error. Code that checks statuses needs no change, and if nothing
+// was retried the error is the base transport's own. [RecordOf]
 // tells how many attempts there were, what each met and why they stopped; a
 // [Listener] is told as it happens. A download that breaks midway goes on from
 // where it stopped ([WithResume]).

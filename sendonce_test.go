@@ -50,7 +50,7 @@ func TestAHealthyServersGoAwaysLoseAndDoubleNoPost(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			srv := h2test.StartRenewing(t)
-			var base http.RoundTripper = srv.Client().Transport
+			base := srv.Client().Transport
 			if c.wrap {
 				base = wrapped(base)
 			}

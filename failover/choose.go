@@ -17,9 +17,9 @@ type history struct {
 }
 
 type visit struct {
-	latest int           // the number of the attempt
-	waitLeft   time.Duration // what is left of its Retry-After
-	broken bool          // it gave a permanent error
+	latest   int           // the number of the attempt
+	waitLeft time.Duration // what is left of its Retry-After
+	broken   bool          // it gave a permanent error
 }
 
 // recall reads the history of a call from its attempts. p is locked.
@@ -55,7 +55,7 @@ func (p *Pool) recall(attempts []rebound.Attempt) (h history) {
 // fields are in order of weight, and less is better.
 type rank struct {
 	broken   bool
-	waitLeft     time.Duration
+	waitLeft time.Duration
 	leaves   bool // it is not the one that the call should stay on
 	out      bool // ejected, and no probe is due
 	paused   time.Duration

@@ -122,7 +122,7 @@ func (b *body) Read(p []byte) (n int, err error) {
 	if err == nil {
 		n, err = b.src.Read(p)
 	}
-	if err == io.EOF {
+	if err == io.EOF { //nolint:errorlint // Only a bare EOF is a clean end.
 		b.resp.Trailer = b.origin.Trailer
 	}
 	return n, err

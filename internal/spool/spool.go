@@ -77,11 +77,12 @@ func (s *Spool) growHead(need int64) bool {
 		return false
 	}
 	capacity := min(max(need, 2*int64(cap(s.head))), s.InMemory)
-	if need <= Uncounted {
+	switch {
+	case need <= Uncounted:
 		capacity = min(capacity, Uncounted)
-	} else if s.Memory.Take(capacity - s.taken) {
+	case s.Memory.Take(capacity - s.taken):
 		s.taken = capacity
-	} else {
+	default:
 		return false
 	}
 	s.head = append(make([]byte, 0, capacity), s.head...)
