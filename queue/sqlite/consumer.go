@@ -16,6 +16,9 @@ import (
 const (
 	leaseTime     = 10 * time.Second
 	renewInterval = 2 * time.Second
+
+	maxClaimsWhenFull = 16 // so that they fit a small log
+	fullPause         = 100 * time.Millisecond
 )
 
 var errLeaseLost = errors.New("the request was dropped, or another worker took it when its lease ran out")
@@ -64,7 +67,11 @@ func (c *consumer) Claim(ctx context.Context, admit func(host string) bool) ([]q
 	token, answers := rand.Int64(), admissions{admit, map[string]int{}}
 	err := c.store.writer.writeThrough(ctx, func(w *writer) {
 		taken, until = nil, w.clock.at.Add(leaseTime)
-		for _, seq := range c.pick(w, w.clock.now.UnixMicro(), answers.fromTheStart()) {
+		picked := c.pick(w, w.clock.now.UnixMicro(), answers.fromTheStart())
+		if w.full {
+			picked = picked[:min(len(picked), maxClaimsWhenFull)]
+		}
+		for _, seq := range picked {
 			var r row
 			w.query(func(rows *sql.Rows) error { return r.scan(rows, w.clock.ahead) }, selectRows+`WHERE seq = ?`, seq)
 			w.exec(`UPDATE entries SET due = ?, lease = ? WHERE seq = ?`, w.clock.storeTime(until).UnixMicro(), token, seq)
@@ -143,7 +150,12 @@ func (c *consumer) hold(r row, token int64, until time.Time) queue.Claim {
 	c.leases[l] = struct{}{}
 	return queue.Claim{Entry: r.Entry, Held: held, Settle: func(ctx context.Context, p queue.Progress) error {
 		defer c.release(l)
-		return c.settle(ctx, l, p)
+		err := c.settle(ctx, l, p)
+		for isFull(err) && held.Err() == nil { // another process may have taken the room for a moment
+			time.Sleep(fullPause)
+			err = c.settle(ctx, l, p)
+		}
+		return err
 	}}
 }
 

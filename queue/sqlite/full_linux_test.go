@@ -22,7 +22,11 @@ import (
 	"github.com/rebound/rebound/queue"
 )
 
-const onSmallDisks = "REBOUND_TEST_SMALL_DISKS"
+const (
+	onSmallDisks = "REBOUND_TEST_SMALL_DISKS"
+	noMounting   = "cannot mount"
+	patience     = time.Minute
+)
 
 // inOwnNamespace reports whether the test may mount disks. If not, it has run the
 // test in a process that may, and whose mounts nobody else sees.
@@ -44,8 +48,6 @@ func inOwnNamespace(t *testing.T) bool {
 	assert.NoError(t, err, "%s", out)
 	return false
 }
-
-const noMounting = "cannot mount"
 
 func smallDisk(t *testing.T, megabytes int) (dir string) {
 	dir = t.TempDir()
@@ -132,4 +134,37 @@ func TestAWorkerDrainsItsBacklogOnAFullDisk(t *testing.T) {
 	}
 }
 
-const patience = time.Minute
+// An older program kept no room, so there is only the little that someone has freed.
+func TestAWorkerNeedsLittleRoomToDrainAFileThatHasNoSpare(t *testing.T) {
+	if !inOwnNamespace(t) {
+		return
+	}
+	dir := smallDisk(t, 20)
+	path := filepath.Join(dir, "queue.db")
+	store := open(t, path)
+	var entries []queue.Entry
+	for i := range 3000 {
+		entries = append(entries, secret(i, 1000))
+	}
+	addAll(t, store, entries)
+	require.NoError(t, store.Close())
+	execute(t, path, "DROP TABLE clock; PRAGMA auto_vacuum = NONE; VACUUM")
+	require.NoError(t, os.Truncate(path+"-spare", 300_000))
+	fillDisk(t, dir)
+	require.NoError(t, os.Remove(path+"-spare"))
+
+	c, err := open(t, path).Consume(t.Context(), 1000)
+	require.NoError(t, err)
+	defer c.Close()
+	for left := len(entries); left > 0; {
+		claims, err := c.Claim(t.Context(), func(string) bool { return true })
+		require.NoError(t, err)
+		require.NotEmpty(t, claims)
+		var settling sync.WaitGroup
+		for _, got := range claims {
+			settling.Go(func() { assert.NoError(t, got.Settle(t.Context(), queue.Progress{State: queue.Delivered})) })
+		}
+		settling.Wait()
+		left -= len(claims)
+	}
+}

@@ -16,6 +16,9 @@ const (
 
 	// The spare file grows and shrinks by so much, or by multiples of it.
 	roomStep = 256 << 10
+
+	// lastRoom is kept from the log even when all else is borrowed.
+	lastRoom = 64 << 10
 )
 
 var errNoRoom = errors.New("the disk is too full to keep room for the workers")
@@ -80,16 +83,35 @@ func (w *writer) roomNeeded() int64 {
 	return workingRoom + (max(size-sizeOf(w.file), 0)+size/16)/roomStep*roomStep
 }
 
-// retryIfFull applies c alone after it has met err, and makes room for it.
-func (w *writer) retryIfFull(c change, err error) error {
+// keepRoom ends a transaction that changed something. One that adds requests fails
+// unless the spare file has its size. Any other goes on with what there is.
+func (w *writer) keepRoom(adds bool) {
+	size := w.roomNeeded()
+	switch {
+	case w.err != nil:
+	case adds:
+		w.err = w.spare.grow(size)
+	case w.full:
+		_ = w.spare.grow(lastRoom)
+	default:
+		_ = w.spare.grow(size)
+	}
+}
+
+// applyAlone applies c in a transaction of its own, and makes room for it if need be.
+func (w *writer) applyAlone(c change) error {
+	try := func() error { return w.transact(func() bool { c.apply(w); return c.adds }) }
+	err := try()
 	for room := int64(roomStep); isFull(err); room *= 2 {
 		w.untidy = true
 		w.emptyLog()
-		last := c.adds || room >= w.spare.size()
+		// The log must not get all of it: to be emptied, it needs room in the database.
+		most := w.spare.size() / 2
+		last := c.adds || room >= most
 		if !c.adds {
-			w.spare.release(room) // no more, or whatever has filled the disk would get it
+			w.spare.release(min(room, most))
 		}
-		if err = w.transact(func() bool { c.apply(w); return c.adds }); last {
+		if err = try(); last {
 			break
 		}
 	}

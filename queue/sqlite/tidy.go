@@ -52,7 +52,11 @@ func (w *writer) tidy() (wait time.Duration) {
 // clears a file of a program that did not erase, and makes it one that can shrink.
 func (w *writer) rewrite(live int64) bool {
 	w.rewritten = time.Now()
-	if w.full && live < workingRoom/2 {
+	if w.full && !w.emptyLog() {
+		// A failure may leave the log with all the room, so the database must need none.
+		if busy, err := w.checkpoint(); busy || err != nil || live > workingRoom/2 {
+			return false
+		}
 		w.spare.release(live + roomStep)
 	}
 	w.command(fmt.Sprintf("PRAGMA auto_vacuum = %d; VACUUM", incrementalVacuum))
@@ -66,7 +70,7 @@ func (w *writer) shrink(free int64) (more bool) {
 	if w.full {
 		step = pagesPerStepWhenFull
 	}
-	err := w.alone(func(w *writer) { w.command(fmt.Sprintf("PRAGMA incremental_vacuum(%d)", step)) })
+	err := w.applyAlone(change{apply: func(w *writer) { w.command(fmt.Sprintf("PRAGMA incremental_vacuum(%d)", step)) }})
 	return err == nil && free > step
 }
 

@@ -118,7 +118,8 @@ func TestAnOlderFileIsClearedOfWhatWasDeliveredFromIt(t *testing.T) {
 	path := newPath(t)
 	require.NoError(t, os.WriteFile(path, read(t, "../testdata/v1.db"), 0o600))
 	execute(t, path, `INSERT INTO requests VALUES (99, CAST(replace(hex(zeroblob(500000)), '00', '<123456>') AS BLOB));
-		DELETE FROM requests WHERE seq = 99`)
+		DELETE FROM requests WHERE seq = 99;
+		UPDATE requests SET data = zeroblob(250000)`)
 	readable, _ := onDisk(t, path)
 	require.NotEmpty(t, readable)
 

@@ -55,9 +55,9 @@ func newWriter(path, file string, conn *sql.Conn) *writer {
 	}
 	w.closing, w.stop = context.WithCancel(context.Background())
 	w.pageSize = w.pragma("page_size")
-	w.setPatience(briefly)        // what a lock prevents here is done later
-	_ = w.alone(func(*writer) {}) // notices a clock that was set back
-	w.tidy()                      // after a crash, or an older program
+	w.setPatience(briefly)                            // what a lock prevents here is done later
+	_ = w.applyAlone(change{apply: func(*writer) {}}) // notices a clock that was set back
+	w.tidy()                                          // after a crash, or an older program
 	w.setPatience(lockPatience)
 	go w.run()
 	return w
@@ -143,13 +143,12 @@ func (w *writer) commit(first change) {
 		return adds
 	})
 	for _, c := range batch {
-		c.done <- w.retryIfFull(c, err)
+		if isFull(err) {
+			c.done <- w.applyAlone(c)
+		} else {
+			c.done <- err
+		}
 	}
-}
-
-// alone applies a change of the writer's own.
-func (w *writer) alone(apply func(*writer)) error {
-	return w.retryIfFull(change{apply: apply}, w.transact(func() bool { apply(w); return false }))
 }
 
 // transact runs apply, which reports whether it added requests, in a transaction.
@@ -170,11 +169,7 @@ func (w *writer) transact(apply func() (adds bool)) error {
 	if adds := apply(); w.changed {
 		w.markTime()
 		w.untidy = w.untidy || w.full
-		if size := w.roomNeeded(); adds && w.err == nil {
-			w.err = w.spare.grow(size)
-		} else if !w.full && w.err == nil {
-			_ = w.spare.grow(size) // the next transaction will find it short
-		}
+		w.keepRoom(adds)
 	}
 	w.exec("COMMIT")
 
