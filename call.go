@@ -132,7 +132,7 @@ func (c *call) finish(final *try, reason Reason) (resp *http.Response, err error
 	}()
 	if reason == ReasonAnswered {
 		resp = final.Response
-		makeResumable(c.transport, c.policy, c.req, resp)
+		watchForBreak(c.transport, c.policy, c.req, final.Request, resp)
 		if c.granted.Load() > 1 || !c.policy.plainAnswer(resp.StatusCode) {
 			tag.Attach(resp, c.caller, c.conclude(final, reason))
 		} else if recordIn(resp, nil) == nil {

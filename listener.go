@@ -16,7 +16,8 @@ import (
 // should be quick, and safe for concurrent use. The body of a response is a
 // preview, as for a [Strategy], so reading it takes nothing from the caller.
 type Listener struct {
-	// OnAttempt follows every attempt, whatever it met.
+	// OnAttempt follows every attempt, whatever it met. It comes again, with
+	// Attempt.Resume and the error, if the body of an answer breaks while it is read.
 	OnAttempt func(ctx context.Context, a Attempt)
 
 	// OnRetry comes before the wait that follows a failed attempt. The budget may

@@ -3,8 +3,10 @@ package rebound
 import (
 	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/rebound/rebound/internal/ranges"
+	"github.com/rebound/rebound/internal/respbody"
 	"github.com/rebound/rebound/internal/timing"
 )
 
@@ -19,15 +21,39 @@ func WithResume(on bool) Option {
 	return Option{name: "WithResume", apply: func(p *policy) { p.resume = on }}
 }
 
-// makeResumable wraps the body of resp, if it could go on after a break.
-func makeResumable(t *Transport, p *policy, req *http.Request, resp *http.Response) {
-	if !p.resume || p.maxAttempts == 1 {
+// watchForBreak wraps the body of resp if it could go on after a break, or else if a
+// listener would want to hear of one. sent is req as its attempt sent it.
+func watchForBreak(t *Transport, p *policy, req, sent *http.Request, resp *http.Response) {
+	if makeResumable(t, p, req, resp) {
 		return
 	}
-	if validator, ok := ranges.Resumable(req, resp); ok {
-		d := &download{transport: t, policy: p}
-		d.body.Wrap(req, resp, validator, d)
+	if slices.ContainsFunc(p.listeners, func(l Listener) bool { return l.OnAttempt != nil || l.OnGiveUp != nil }) {
+		respbody.OnBreak(req.Context(), sent, resp, nil, func(err error) { reportBreak(t, p, req, err) })
 	}
+}
+
+// makeResumable reports whether it has wrapped the body of resp.
+func makeResumable(t *Transport, p *policy, req *http.Request, resp *http.Response) bool {
+	if !p.resume || p.maxAttempts == 1 {
+		return false
+	}
+	validator, ok := ranges.Resumable(req, resp)
+	if !ok {
+		return false
+	}
+	d := &download{transport: t, policy: p}
+	return d.body.Wrap(req, resp, validator, d)
+}
+
+// reportBreak tells the listeners of a download that cannot go on, as they are told of one
+// that tried to.
+func reportBreak(t *Transport, p *policy, req *http.Request, err error) {
+	c := newCall(t, p, req, timing.Now())
+	c.resume = true
+	broken := newTry(c, 1, nil)
+	broken.Outcome, broken.Err = OutcomeTransient, err
+	broken.record()
+	c.conclude(broken, ReasonPermanent)
 }
 
 // A download is a resumable body, and the [ranges.Retrier] that takes its breaks to the

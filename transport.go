@@ -63,7 +63,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, unsent, err := sender.Send(req)
 	if err == nil && p.plainAnswer(resp.StatusCode) {
 		p.budget.set().Earn(req.URL, bucket.FirstAttemptReward)
-		makeResumable(t, p, req, resp)
+		watchForBreak(t, p, req, req, resp)
 		return resp, nil
 	}
 	c := newCall(t, p, req, start)

@@ -126,3 +126,18 @@ func TestNewRejectsANegativeLimit(t *testing.T) {
 	_, err := otelrebound.New(otelrebound.Config{MaxHosts: -1})
 	assert.ErrorContains(t, err, "MaxHosts")
 }
+
+func TestABodyThatBreaksIsCounted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := reboundtest.NewMemoryServer(reboundtest.Step{Body: "all of it", CutAfter: 3})
+		defer server.Close()
+		p := newProbe(t, otelrebound.Config{})
+		call(t, p.transport(server.Transport()), "GET", "http://api/")
+
+		assert.Equal(t, values{
+			"http.request.method=GET,rebound.cause=200,rebound.hedge=false,rebound.outcome=answered,server.address=api":         1,
+			"http.request.method=GET,rebound.cause=connection,rebound.hedge=false,rebound.outcome=transient,server.address=api": 1,
+		}, p.series(t, "rebound.attempts"))
+		assert.Equal(t, values{"rebound.reason=permanent,server.address=api": 1}, p.series(t, "rebound.give_ups"))
+	})
+}

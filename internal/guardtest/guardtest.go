@@ -215,3 +215,18 @@ func (f Base) RoundTrip(req *http.Request) (*http.Response, error) { return f(re
 func Bubble(t *testing.T, name string, test func(*testing.T)) {
 	t.Run(name, func(t *testing.T) { synctest.Test(t, test) })
 }
+
+// A Trickle is an upload that gives one byte after each Gap, Bytes times.
+type Trickle struct {
+	Gap   time.Duration
+	Bytes int
+}
+
+func (t *Trickle) Read(p []byte) (int, error) {
+	if t.Bytes == 0 {
+		return 0, io.EOF
+	}
+	time.Sleep(t.Gap)
+	t.Bytes--
+	return copy(p, "x"), nil
+}

@@ -55,12 +55,12 @@ type Body struct {
 }
 
 // Wrap makes d the body of resp, unless resp does not say which bytes it holds.
-func (d *Body) Wrap(req *http.Request, resp *http.Response, validator string, retrier Retrier) {
+func (d *Body) Wrap(req *http.Request, resp *http.Response, validator string, retrier Retrier) (ok bool) {
 	d.retrier, d.req, d.resp, d.piece = retrier, req, resp, resp.Body
-	var ok bool
 	if d.offset, ok = d.rep.describe(resp, validator); ok {
 		resp.Body = d
 	}
+	return ok
 }
 
 func (d *Body) Read(p []byte) (int, error) {

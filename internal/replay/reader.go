@@ -21,7 +21,9 @@ type reader struct {
 	trailer http.Header
 
 	touched, ended, closed atomic.Bool
-	err                    atomic.Pointer[error] // that src failed with
+	err                    atomic.Pointer[error]  // that src failed with
+	waiting                stopwatch              // for src
+	successor              atomic.Pointer[reader] // that took its place in the same attempt
 }
 
 func (r *reader) Read(p []byte) (int, error) {
@@ -32,7 +34,9 @@ func (r *reader) Read(p []byte) (int, error) {
 		return 0, errAttemptOver // never EOF: a server would take the part for the whole
 	}
 	r.touched.Store(true)
+	r.waiting.start()
 	n, err := r.src.Read(p)
+	r.waiting.stop()
 	switch {
 	case err == io.EOF:
 		if r.trailer != nil {

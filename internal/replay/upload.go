@@ -44,7 +44,10 @@ func (u *Upload) reopen(req *http.Request) error {
 	if err != nil {
 		return err
 	}
-	u.given.discard()
+	if u.given != nil {
+		u.given.successor.Store(r)
+		u.given.discard()
+	}
 	u.opened, u.given, req.Body = r, r, r
 	if r.trailer != nil {
 		req.Trailer = r.trailer

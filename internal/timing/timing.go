@@ -3,6 +3,7 @@
 package timing
 
 import (
+	"context"
 	"math"
 	"net/http"
 	"time"
@@ -50,6 +51,13 @@ func Sleep(req *http.Request, d time.Duration, wake <-chan struct{}) bool {
 	case <-LegacyCancel(req):
 	}
 	return false
+}
+
+// Expired reports whether the deadline of ctx has passed. Its error may not say so yet,
+// or may say that it was cancelled, when http.Client.Timeout has set the deadline.
+func Expired(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ok && time.Until(deadline) <= 0
 }
 
 // LegacyCancel returns Request.Cancel. That is deprecated, but http.Client still
