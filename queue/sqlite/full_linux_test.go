@@ -2,6 +2,7 @@ package sqlite_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"net/http"
@@ -167,4 +168,26 @@ func TestAWorkerNeedsLittleRoomToDrainAFileThatHasNoSpare(t *testing.T) {
 		settling.Wait()
 		left -= len(claims)
 	}
+}
+
+func TestAnEmptiedFileShrinksOnAFullDisk(t *testing.T) {
+	if !inOwnNamespace(t) {
+		return
+	}
+	dir := smallDisk(t, 30)
+	path := filepath.Join(dir, "queue.db")
+	store := open(t, path)
+	for i := range 8 {
+		require.NoError(t, store.Add(t.Context(), secret(i, 1<<20)))
+	}
+	require.NoError(t, store.Close())
+	execute(t, path, "DELETE FROM entries")
+	reader, err := sql.Open("sqlite", path) // keeps the index of the log, so that the spare file stays whole
+	require.NoError(t, err)
+	require.NoError(t, reader.QueryRow("SELECT count(*) FROM entries").Scan(new(int)))
+	defer func() { assert.NoError(t, reader.Close()) }()
+	fillDisk(t, dir)
+
+	require.NoError(t, open(t, path).Close())
+	assert.Less(t, len(read(t, path)), 1<<20)
 }

@@ -66,11 +66,13 @@ func (w *writer) rewrite(live int64) bool {
 
 // shrink cuts some of the free pages off the database, and reports whether to go on.
 func (w *writer) shrink(free int64) (more bool) {
-	step := int64(pagesPerStep)
-	if w.full {
-		step = pagesPerStepWhenFull
-	}
-	err := w.applyAlone(change{apply: func(w *writer) { w.command(fmt.Sprintf("PRAGMA incremental_vacuum(%d)", step)) }})
+	var step int64
+	err := w.applyAlone(change{apply: func(w *writer) {
+		if step = pagesPerStep; w.full { // as it may be only on a second try
+			step = pagesPerStepWhenFull
+		}
+		w.command(fmt.Sprintf("PRAGMA incremental_vacuum(%d)", step))
+	}})
 	return err == nil && free > step
 }
 
