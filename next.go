@@ -3,6 +3,7 @@ package rebound
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/rebound/rebound/internal/respbody"
@@ -92,6 +93,22 @@ func (n Next) unsent(req *http.Request, outcome Outcome, err error) *try {
 // RetryElsewhere tells the loop that the guard will send the attempt after this one to
 // another server. That attempt needs no back-off, and may follow a permanent error.
 func (n Next) RetryElsewhere() { n.try.elsewhere = true }
+
+// AllowUnsent lets the loop retry the request, whatever its method, if this attempt turns
+// out to be [NeverSent]. It is for a guard with other servers to try, and comes before Send.
+func (n Next) AllowUnsent() { n.try.repeatUnsent = true }
+
+// HasStage reports whether the call has a guard at stage s.
+func (n Next) HasStage(s Stage) bool {
+	return slices.ContainsFunc(n.try.call.policy.guards, func(g placedGuard) bool { return g.stage == s })
+}
+
+// Base returns the base transport, for requests of the guard's own, such as health checks.
+// They pass no guard, hook or listener, and are not retried. It may be kept after the call.
+func (n Next) Base() http.RoundTripper {
+	t := n.try.call.transport
+	return t.named.Over(t.base)
+}
 
 // CanHedge reports whether the request may be in flight twice, and the call has
 // an attempt left for that.

@@ -213,7 +213,7 @@ func (c *call) veto(last *try) Reason {
 // safeToRepeat answers the second question: may the request be sent again after t?
 func (t *try) safeToRepeat() bool {
 	p := t.call.policy
-	safe := p.permission(t.call.req) != ""
+	safe := t.unsent && t.repeatUnsent || p.permission(t.call.req) != ""
 	if !safe && p.allowWhen != nil {
 		t.show(func(a Attempt) { safe = p.allowWhen(a) })
 	}

@@ -15,13 +15,15 @@ import (
 	"github.com/rebound/rebound/internal/replay"
 	"github.com/rebound/rebound/internal/sendonce"
 	"github.com/rebound/rebound/internal/timing"
+	"github.com/rebound/rebound/internal/tlsname"
 )
 
 // Transport is an [http.RoundTripper] that retries. Make one with
 // [NewTransport]. It is safe for concurrent use.
 type Transport struct {
 	base     http.RoundTripper
-	hosts    hostkey.Memo // that have answered through base
+	hosts    hostkey.Memo  // that have answered through base
+	named    tlsname.Pools // copies of base
 	options  []Option
 	policy   *policy
 	recorded atomic.Int64 // bytes of request bodies held for replay
@@ -177,4 +179,5 @@ func (c *call) queueForToken(last *try) bool {
 // CloseIdleConnections closes the idle connections of the base transport.
 func (t *Transport) CloseIdleConnections() {
 	(&http.Client{Transport: t.base}).CloseIdleConnections()
+	t.named.CloseIdleConnections()
 }

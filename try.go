@@ -33,8 +33,9 @@ type try struct {
 	decision  Decision
 
 	// What the guards have told the loop.
-	elsewhere bool
-	leases    *respbody.Lease
+	elsewhere    bool
+	repeatUnsent bool
+	leases       *respbody.Lease
 }
 
 func newTry(c *call, number int, previous *try) *try {
@@ -50,15 +51,19 @@ func (t *try) send(req *http.Request) {
 	c.history.put(t.Attempt)
 
 	watch, ctx := watchdog.New(req.Context(), p.timeouts)
-	if t.Err = t.prepareRequest(ctx); t.Err != nil {
+	base, err := c.transport.named.For(c.transport.base, req)
+	if err == nil {
+		err = t.prepareRequest(ctx)
+	}
+	if t.Err = err; err != nil {
 		watch.End()
 		t.Elapsed = c.elapsed()
 		t.record()
 		return
 	}
 
-	sender := sendonce.Sender{Base: c.transport.base, Hosts: c.transport.hosts}
-	sender.Prove = !method.Safe(req.Method) && (p.allowWhen != nil || p.timeouts.Connect > 0)
+	sender := sendonce.Sender{Base: base, Hosts: c.transport.hosts}
+	sender.Prove = !method.Safe(req.Method) && (t.repeatUnsent || p.allowWhen != nil || p.timeouts.Connect > 0)
 	if replay.Has(t.Request) {
 		sender.Upload = &t.upload
 	}

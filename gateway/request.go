@@ -12,6 +12,7 @@ import (
 
 	"github.com/rebound/rebound/internal/replay"
 	"github.com/rebound/rebound/internal/sendonce"
+	"github.com/rebound/rebound/internal/tlsname"
 )
 
 // rewrite addresses a request to its route, whose failover guard picks the
@@ -108,8 +109,12 @@ func (w wire) PoolFor(req *http.Request) *http.Transport {
 	return w.usual
 }
 
+// Through makes w a [tlsname.Relay].
+func (wire) Through(pool *http.Transport) http.RoundTripper { return wire{pool, pool} }
+
 var (
 	_ sendonce.Relay = wire{}
+	_ tlsname.Relay  = wire{}
 	_ replay.Relayed = relayedBody{}
 )
 

@@ -94,6 +94,11 @@ func (t *table) leave() {
 	if t.active.Add(-1) == 0 && t.retired.Load() {
 		t.pool.CloseIdleConnections()
 		t.h2c.CloseIdleConnections()
+		for _, r := range t.routes {
+			if r.transport != nil {
+				r.transport.CloseIdleConnections() // it may have copies of the pool
+			}
+		}
 	}
 }
 
