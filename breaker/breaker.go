@@ -10,9 +10,11 @@
 // A refusal is not retried. Beneath a failover pool each endpoint has its own
 // circuit, and a refused request moves to another endpoint.
 //
-// An attempt that the caller cancelled or ran out of time for, or that another
-// guard refused, counts as neither success nor failure. To have a host that
-// hangs count as failing, set [rebound.WithAttemptTimeout].
+// A failure is an error, a response that the transport would retry, a body that
+// breaks, gRPC's UNAVAILABLE, or an attempt that hangs until its caller's deadline
+// when the host has lately answered much sooner. A 429, a cancelled or refused attempt,
+// a timeout caused by the caller's slow upload and any 500 after a call's first count
+// as neither success nor failure.
 package breaker
 
 import (
@@ -23,6 +25,7 @@ import (
 	"time"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/evidence"
 	"github.com/rebound/rebound/internal/field"
 	"github.com/rebound/rebound/internal/hostkey"
 	"github.com/rebound/rebound/internal/readahead"
@@ -41,7 +44,8 @@ type Config struct {
 	FailureRate float64
 
 	// SlowCall is the time to the response headers beyond which an attempt is slow.
-	// By default none is.
+	// An attempt that is abandoned after that time is slow too. Time spent waiting for
+	// the caller's upload is left out. By default no attempt is slow.
 	SlowCall time.Duration
 
 	// SlowRate is the share of slow attempts at which the circuit opens, up to 1.
@@ -52,8 +56,9 @@ type Config struct {
 	// default is 30, or MinCalls if that is more.
 	Window int
 
-	// WindowAge is how long an attempt stays in the window at most. The default is
-	// one minute.
+	// WindowAge is how long an attempt stays in the window at most. Time spent
+	// waiting for attempts that fail or are slow is left out, so that a caller who makes
+	// one at a time fills the window too. The default is one minute.
 	WindowAge time.Duration
 
 	// MinCalls is how many attempts the window must hold before it is judged. The
@@ -72,8 +77,8 @@ type Config struct {
 	Probes int
 
 	// IsFailure says whether an attempt counts against its host. It cannot read
-	// the response body. By default errors do, and the responses that the transport
-	// would retry.
+	// the response body, and is asked again, with the error, if that breaks. It is asked
+	// about a 429, but not about the other attempts that count as neither.
 	IsFailure func(rebound.Attempt) bool
 }
 
@@ -129,6 +134,8 @@ type Breaker struct {
 	circuits *hostkey.Table[circuit]
 }
 
+type entry = hostkey.Entry[circuit]
+
 // New returns a breaker for [rebound.WithGuard].
 func New(cfg Config) (*Breaker, error) {
 	cfg, err := cfg.withDefaults()
@@ -136,7 +143,7 @@ func New(cfg Config) (*Breaker, error) {
 		return nil, fmt.Errorf("breaker: %w", err)
 	}
 	b := &Breaker{cfg: cfg}
-	b.circuits = hostkey.NewTable(func(e *hostkey.Entry[circuit]) {
+	b.circuits = hostkey.NewTable(func(e *entry) {
 		e.State = circuit{cfg: &b.cfg, born: time.Now(), state: Closed}
 	}, (*circuit).worth)
 	return b, nil
@@ -163,49 +170,74 @@ func (b *Breaker) String() string {
 func (b *Breaker) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 	e := b.circuits.Lock(req.URL)
 	c := &e.State
-	unlock := func(before State) {
-		after := c.state
-		e.Unlock()
-		if after != before {
-			next.Report(e.Host, string(after))
-		}
-	}
-
 	before := c.state
 	wait, era := c.admit(), c.era
-	unlock(before)
+	unlock(e, before, next)
 	if wait > 0 {
 		return next.Refuse(req, ErrOpen, wait)
 	}
 
 	a := next.Send(req)
-	r, counts := b.judge(&a)
+	found := c.judge.Weigh(req, next, &a)
+	r, counts := b.resultOf(&a, found)
+	if found.Verdict == evidence.Success && !r.failed {
+		b.watchBody(e, req, next, &a)
+	}
 
 	e.Lock()
 	before = c.state
 	switch {
 	case c.era != era: // the circuit has moved on since it let a through
 	case counts:
-		c.record(r)
+		c.record(r, a.Duration)
 	default:
 		c.returnProbe()
 	}
-	unlock(before)
+	unlock(e, before, next)
 	return a
 }
 
-func (b *Breaker) judge(a *rebound.Attempt) (r result, counts bool) {
-	if a.Outcome == rebound.OutcomeAborted || a.Outcome == rebound.OutcomeRefused {
-		return r, false
+// unlock also tells the listeners if the state is no longer what it was before.
+func unlock(e *entry, before State, next rebound.Next) {
+	after := e.State.state
+	e.Unlock()
+	if after != before {
+		next.Report(e.Host, string(after))
 	}
-	r.failed = a.Outcome != rebound.OutcomeAnswered
-	if b.cfg.IsFailure != nil {
+}
+
+func (b *Breaker) resultOf(a *rebound.Attempt, found evidence.Finding) (r result, counts bool) {
+	r.slow = b.cfg.SlowCall > 0 && found.Took > b.cfg.SlowCall
+	switch {
+	case found.Verdict == evidence.None:
+		return r, r.slow
+	case found.Verdict == evidence.Repeated:
+		return r, false
+	case b.cfg.IsFailure != nil:
 		shown := *a
 		shown.Response = readahead.WithoutBody(a.Response)
 		r.failed = b.cfg.IsFailure(shown)
+		return r, true
 	}
-	r.slow = b.cfg.SlowCall > 0 && a.Duration > b.cfg.SlowCall
-	return r, true
+	r.failed = found.Verdict == evidence.Failure
+	return r, found.Verdict != evidence.Throttled
+}
+
+// watchBody takes back the success of a if its body breaks.
+func (b *Breaker) watchBody(e *entry, req *http.Request, next rebound.Next, a *rebound.Attempt) {
+	if a.Response.Body == http.NoBody {
+		return
+	}
+	sent, number, route := a.Request, a.Number, a.Route
+	evidence.WatchBody(req, a, func(err error) {
+		broken := rebound.Attempt{Number: number, Request: sent, Route: route, Err: err, Outcome: rebound.OutcomeTransient, Resume: true}
+		if b.cfg.IsFailure == nil || b.cfg.IsFailure(broken) {
+			e.Lock()
+			before := e.State.state
+			e.State.recordBreak()
+			unlock(e, before, next)
+		}
+	})
 }
 
 // Status is the circuit of one host.
@@ -224,16 +256,16 @@ type Status struct {
 
 // Hosts returns the circuit of each host that b remembers, in order of host.
 func (b *Breaker) Hosts() []Status {
-	return hostkey.Snapshot(b.circuits, func(e *hostkey.Entry[circuit]) Status {
+	return hostkey.Snapshot(b.circuits, func(e *entry) Status {
 		c := &e.State
-		s := Status{Host: e.Host, State: c.state}
+		s, w := Status{Host: e.Host, State: c.state}, c.window // a copy: an attempt under way may yet stop its clock
 		switch c.state {
 		case Closed:
-			c.window.expire(c.now() - b.cfg.WindowAge)
+			w.expire(c.now() - w.stopped - b.cfg.WindowAge)
 		case Open:
 			s.RetryAfter = c.left()
 		}
-		s.Calls, s.Failures, s.Slow = c.window.calls, c.window.failures, c.window.slow
+		s.Calls, s.Failures, s.Slow = w.calls, w.failures, w.slow
 		return s
 	})
 }

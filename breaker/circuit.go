@@ -3,13 +3,16 @@ package breaker
 import (
 	"time"
 
+	"github.com/rebound/rebound/internal/evidence"
 	"github.com/rebound/rebound/internal/hostkey"
+	"github.com/rebound/rebound/internal/timing"
 )
 
 // A circuit is the state machine of one host. It moves only when it is used.
 type circuit struct {
-	cfg  *Config
-	born time.Time // other times count from here
+	cfg   *Config
+	born  time.Time      // other times count from here
+	judge evidence.Judge // needs no lock
 
 	state   State
 	era     int           // goes up with each change of state
@@ -53,21 +56,40 @@ func (c *circuit) returnProbe() {
 	}
 }
 
-func (c *circuit) record(r result) {
-	w, cfg := &c.window, c.cfg
-	r.at = c.now()
+// record adds the result of an attempt that has just ended, and took so long.
+func (c *circuit) record(r result, took time.Duration) {
+	w := &c.window
+	if !r.failed && !r.slow {
+		took = 0
+	}
+	r.at = w.advance(c.now(), took)
 	if c.state == Closed {
-		w.expire(r.at - cfg.WindowAge)
-		w.add(r, cfg.Window)
+		w.expire(r.at - c.cfg.WindowAge)
+		w.add(r, c.cfg.Window)
+	} else {
+		w.add(r, c.cfg.Probes)
+	}
+	c.decide()
+}
+
+// recordBreak turns the latest success into a failure. At a busy host the attempt whose
+// body broke has long left the window, and another stands in for it.
+func (c *circuit) recordBreak() {
+	if c.window.failLatestSuccess() {
+		c.window.advance(c.now(), timing.Forever)
+		c.decide()
+	}
+}
+
+// decide moves the circuit on if its window says so.
+func (c *circuit) decide() {
+	w, cfg := &c.window, c.cfg
+	switch pending := cfg.Probes - w.calls; {
+	case c.state == Closed:
 		if w.calls >= cfg.MinCalls && c.trips(w.failures, w.slow, w.calls) {
 			c.openFor = cfg.OpenFor
 			c.enter(Open)
 		}
-		return
-	}
-
-	w.add(r, cfg.Probes)
-	switch pending := cfg.Probes - w.calls; {
 	case c.trips(w.failures, w.slow, cfg.Probes):
 		c.openFor += min(c.openFor, cfg.MaxOpenFor-c.openFor)
 		c.enter(Open)
@@ -110,6 +132,29 @@ type window struct {
 	oldest int
 
 	calls, failures, slow int
+
+	// Results age by a clock that stands still while bad ones are awaited.
+	latest, stopped time.Duration
+}
+
+// advance returns the time on the window's clock, which has stood still for the
+// last awaited, or since the latest result if that is less.
+func (w *window) advance(now, awaited time.Duration) time.Duration {
+	w.stopped += min(awaited, now-w.latest)
+	w.latest = now
+	return now - w.stopped
+}
+
+// failLatestSuccess reports whether there was one.
+func (w *window) failLatestSuccess() bool {
+	for i := w.calls - 1; i >= 0; i-- {
+		if r := &w.ring[(w.oldest+i)%len(w.ring)]; !r.failed {
+			r.failed = true
+			w.failures++
+			return true
+		}
+	}
+	return false
 }
 
 func (w *window) add(r result, limit int) {
