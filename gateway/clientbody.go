@@ -7,11 +7,17 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/rebound/rebound/internal/timing"
 )
 
 // linger is how long the server may go on reading a body that nobody wants, so
 // that the client sees the response and not a reset.
 const linger = time.Second
+
+// briefAnswer is the time that an early answer has before its client is watched. A client
+// may shut its sending side over an error, which looks like a hang-up, and still read it.
+const briefAnswer = 250 * time.Millisecond
 
 // A clientBody is a request body that must keep arriving. Only the time spent
 // waiting for it counts, so a slow endpoint never makes a client look slow.
@@ -29,6 +35,9 @@ type clientBody struct {
 	mu      sync.Mutex // control is not to be used once the handler has returned
 	ended   bool
 	due     time.Time // the deadline of the Read under way, if any
+
+	closed, answered bool
+	watch            *time.Timer
 }
 
 func (b *clientBody) Read(p []byte) (int, error) {
@@ -56,7 +65,35 @@ func (b *clientBody) Read(p []byte) (int, error) {
 }
 
 // Close leaves the body to the server, whose own Close may block on the client.
-func (*clientBody) Close() error { return nil }
+func (b *clientBody) Close() error {
+	b.note(&b.closed)
+	return nil
+}
+
+// answeredEarly says that an HTTP/1 response has begun before the end of the body.
+func (b *clientBody) answeredEarly() { b.note(&b.answered) }
+
+// note sets one of the two conditions for discardRest. Before the answer, a read would
+// ask the client for the body.
+func (b *clientBody) note(condition *bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if *condition = true; b.closed && b.answered && !b.ended && b.watch == nil {
+		b.watch = time.AfterFunc(briefAnswer, b.discardRest)
+	}
+}
+
+// discardRest reads a body that the endpoint does not want, since an HTTP/1 server notices
+// a hang-up only in a read or after the body. A quiet response would otherwise keep its
+// connection and its slot for good. The client owes nothing now, so there is no deadline.
+func (b *clientBody) discardRest() {
+	b.reading.Lock()
+	defer b.reading.Unlock()
+	if !b.complete.Load() && b.setDeadline(time.Time{}) {
+		_, err := io.Copy(io.Discard, b.src)
+		b.complete.Store(err == nil)
+	}
+}
 
 func (b *clientBody) setDeadline(t time.Time) (open bool) {
 	b.mu.Lock()
@@ -92,6 +129,7 @@ func (b *clientBody) end() {
 	}
 	b.mu.Lock()
 	b.ended = true
+	timing.Stop(b.watch)
 	b.mu.Unlock()
 	if b.complete.Load() || b.control.SetReadDeadline(time.Unix(1, 0)) != nil {
 		return

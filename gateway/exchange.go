@@ -94,6 +94,7 @@ func (x *exchange) WriteHeader(status int) {
 	}
 	if x.req.ProtoMajor == 1 && x.body != nil && !x.body.complete.Load() {
 		header.Set("Connection", "close") // end may have to break off a read
+		defer x.body.answeredEarly()
 	}
 	x.client.WriteHeader(status)
 }

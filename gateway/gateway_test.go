@@ -215,7 +215,7 @@ routes:
   - {match: {path_prefix: /open}, endpoints: %q, breaker: {min_calls: 2, open_for: 1h}}
   - {match: {path_prefix: /limited}, endpoints: %q, ratelimit: {per_second: 0.001, max_wait: 0s}}
   - {match: {path_prefix: /full}, endpoints: %q, bulkhead: {max_in_flight: 1, max_queue: 0}}
-`, testenv.FreeAddr(t), untrusted.URL, slow.URL, scripted(t, reboundtest.Step{Status: 500}).URL, scripted(t).URL, held.URL), gateway.Config{})
+`, testenv.FreeAddr(t), untrusted.URL, slow.URL, scripted(t, reboundtest.Step{Status: 502}).URL, scripted(t).URL, held.URL), gateway.Config{})
 
 	for path, want := range map[string]struct {
 		status     int
