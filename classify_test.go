@@ -23,6 +23,7 @@ import (
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/h2test"
 	"github.com/rebound/rebound/internal/neterr"
+	"github.com/rebound/rebound/internal/testdns"
 	"github.com/rebound/rebound/internal/testenv"
 	"github.com/rebound/rebound/reboundtest"
 )
@@ -72,30 +73,16 @@ func TestTLSRejectionsAreNotRetried(t *testing.T) {
 	assert.ErrorIs(t, once(rebound.NewPool(), strings.Replace(h1.serve(t).URL, "http:", "https:", 1)), http.ErrSchemeMismatch)
 }
 
-// The codes of a DNS answer (RFC 1035, section 4.1.1).
-const dnsFailure, dnsNoSuchName = 2, 3
-
 // fakeDNS is a pool whose every lookup gets this code, from no server at all.
-func fakeDNS(code byte) *http.Transport {
-	answer := func(conn net.Conn) {
-		defer conn.Close()            //nolint:errcheck // A pipe.
-		message := make([]byte, 1024) // two bytes of length, two of id, and then the flags
-		n, _ := conn.Read(message)
-		message[4], message[5] = message[4]|0x80, 0x80|code // an answer, from a server that recurses
-		_, _ = conn.Write(message[:n])
-	}
-	resolver := &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
-		client, server := net.Pipe()
-		go answer(server)
-		return client, nil
-	}}
+func fakeDNS(code uint16) *http.Transport {
+	resolver := testdns.Resolver(func(string, uint16) (uint16, [][]byte) { return code, nil })
 	return &http.Transport{DialContext: (&net.Dialer{Resolver: resolver}).DialContext}
 }
 
 func TestAnUnknownHostIsPermanentButAFailedLookupIsNot(t *testing.T) {
-	get(t, clientOn(fakeDNS(dnsNoSuchName)), "http://service.test./").fails(t, 1, rebound.ReasonPermanent)
+	get(t, clientOn(fakeDNS(testdns.NoSuchName)), "http://service.test./").fails(t, 1, rebound.ReasonPermanent)
 
-	r := get(t, clientOn(fakeDNS(dnsFailure)), "http://service.test./")
+	r := get(t, clientOn(fakeDNS(testdns.ServerFailure)), "http://service.test./")
 	r.fails(t, 3, rebound.ReasonAttempts)
 	assert.Equal(t, "dns", r.Final.Cause())
 }
@@ -221,7 +208,7 @@ func TestANameThatHasWorkedIsRetriedWhenItIsMissing(t *testing.T) {
 	var missing atomic.Int32
 	pool := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, network, addr string) (net.Conn, error) {
 		if missing.Add(-1) >= 0 {
-			return fakeDNS(dnsNoSuchName).DialContext(ctx, network, addr)
+			return fakeDNS(testdns.NoSuchName).DialContext(ctx, network, addr)
 		}
 		return new(net.Dialer).DialContext(ctx, network, strings.TrimPrefix(srv.URL, "http://"))
 	}}

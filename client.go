@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/go-cleanhttp"
 
+	"github.com/rebound/rebound/internal/dial"
 	"github.com/rebound/rebound/internal/neterr"
 )
 
@@ -28,11 +29,15 @@ func Wrap(c *http.Client, opts ...Option) *http.Client {
 
 // NewPool returns the base transport that [NewClient] uses, for callers who
 // need to set TLS or a proxy on it before passing it to [NewTransport]. It is
-// go-cleanhttp's pooled transport, with room for the connections of a burst
-// and with pings that find a dead HTTP/2 connection within 30 seconds. Its errors
-// keep the status with which a proxy refused.
+// go-cleanhttp's pooled transport, with room for the connections of a burst.
+//
+// Its dialer races the addresses of a name and prefers those that have not failed. A peer
+// that has vanished is found within a minute, and beneath a [Transport] a connection is
+// replaced after three to five minutes. Setting DialContext gives those up, apart from
+// HTTP/2's pings. Its errors keep the status with which a proxy refused.
 func NewPool() *http.Transport {
 	pool := cleanhttp.DefaultPooledTransport()
+	pool.DialContext = dial.New(30 * time.Second).DialContext
 	pool.MaxIdleConns = 1024
 	pool.MaxIdleConnsPerHost = 256
 	pool.OnProxyConnectResponse = neterr.KeepProxyStatus

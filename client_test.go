@@ -159,7 +159,7 @@ func TestRetriesLeaveADeadHTTP2Connection(t *testing.T) {
 	req := request(t, "GET", srv.URL, nil)
 	r := do(client, req.WithContext(rebound.Override(t.Context(), rebound.WithAttemptTimeout(500*time.Millisecond))))
 
-	r.is(t, 200, 3, rebound.ReasonAnswered)
+	r.is(t, 200, 2, rebound.ReasonAnswered)
 	assert.Equal(t, 2, r.ProtoMajor)
 	get(t, client, srv.URL).is(t, 200, 1, rebound.ReasonAnswered)
 	assert.Len(t, conns, 1, "one new connection, which is kept")

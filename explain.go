@@ -159,6 +159,7 @@ func (p *policy) settings() []Setting {
 	add("connect_timeout", "WithConnectTimeout", limit(p.timeouts.Connect))
 	add("attempt_timeout", "WithAttemptTimeout", limit(p.timeouts.Attempt))
 	add("read_timeout", "WithReadTimeout", limit(p.timeouts.Read))
+	add("idle_timeout", "WithIdleTimeout", limit(p.maxIdle))
 	add("allow_methods", "AllowMethods", cmp.Or(strings.ToUpper(strings.Join(p.methods, ", ")), none))
 	add("allow_when", "AllowWhen", onOff(p.allowWhen != nil))
 	add("idempotency_keys", "WithIdempotencyKeys", onOff(p.generateKeys))

@@ -92,6 +92,13 @@ func WithReadTimeout(d time.Duration) Option {
 	return durationOption("WithReadTimeout", d, func(p *policy) { p.timeouts.Read = d })
 }
 
+// WithIdleTimeout keeps attempts off connections that have been idle for longer than d. Set
+// it a little under the time after which a server, balancer or NAT drops them without
+// saying so in a Keep-Alive header. Zero, the default, leaves it to the base transport.
+func WithIdleTimeout(d time.Duration) Option {
+	return durationOption("WithIdleTimeout", d, func(p *policy) { p.maxIdle = d })
+}
+
 // Override returns a context whose requests follow opts, on top of any earlier
 // overrides in ctx. It reaches requests that an SDK builds out of sight.
 func Override(ctx context.Context, opts ...Option) context.Context {

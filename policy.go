@@ -23,6 +23,7 @@ type policy struct {
 	maxElapsed    time.Duration
 	maxRetryAfter time.Duration
 	timeouts      watchdog.Timeouts
+	maxIdle       time.Duration
 	bodyMemory    int64
 	bodyTotal     int64
 	bufferUpTo    int64
@@ -93,7 +94,7 @@ func (p *policy) derive(opts []Option) *policy {
 			d.err = cmp.Or(d.err, errors.New("WithRoute: a route belongs to a transport, not to another route or an Override"))
 		}
 	}
-	d.idle = d.timeouts == watchdog.Timeouts{} && d.strategy == nil && d.bufferUpTo == 0 && len(d.hooks) == 0 &&
+	d.idle = d.timeouts == watchdog.Timeouts{} && d.maxIdle == 0 && d.strategy == nil && d.bufferUpTo == 0 && len(d.hooks) == 0 &&
 		len(d.guards) == 0 && !slices.ContainsFunc(d.listeners, func(l Listener) bool { return l.OnAttempt != nil })
 	return d
 }

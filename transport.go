@@ -13,6 +13,7 @@ import (
 	"github.com/rebound/rebound/internal/method"
 	"github.com/rebound/rebound/internal/neterr"
 	"github.com/rebound/rebound/internal/replay"
+	"github.com/rebound/rebound/internal/reuse"
 	"github.com/rebound/rebound/internal/sendonce"
 	"github.com/rebound/rebound/internal/timing"
 	"github.com/rebound/rebound/internal/tlsname"
@@ -22,7 +23,8 @@ import (
 // [NewTransport]. It is safe for concurrent use.
 type Transport struct {
 	base     http.RoundTripper
-	hosts    hostkey.Memo  // that have answered through base
+	hosts    hostkey.Memo // that have answered through base
+	conns    *reuse.Tracker
 	named    tlsname.Pools // copies of base
 	options  []Option
 	policy   *policy
@@ -37,6 +39,7 @@ func NewTransport(base http.RoundTripper, opts ...Option) *Transport {
 	if base == nil {
 		t.base, t.hosts = defaultbase.New(t), hostkey.NewMemo(http.DefaultTransport)
 	}
+	t.conns = reuse.NewTracker(t.hosts)
 	return t
 }
 
@@ -54,7 +57,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, &Error{Record: Record{Reason: ReasonInvalid}, err: err}
 	}
 	start := timing.Now()
-	if !p.sendsAsIs(req) {
+	if !p.sendsAsIs(req) || t.conns.Wary(req) {
 		c := newCall(t, p, req, start)
 		c.prepare()
 		return c.finish(c.retry(c.attempt(nil)))

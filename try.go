@@ -12,6 +12,7 @@ import (
 	"github.com/rebound/rebound/internal/readahead"
 	"github.com/rebound/rebound/internal/replay"
 	"github.com/rebound/rebound/internal/respbody"
+	"github.com/rebound/rebound/internal/reuse"
 	"github.com/rebound/rebound/internal/sendonce"
 	"github.com/rebound/rebound/internal/watchdog"
 )
@@ -26,11 +27,13 @@ type try struct {
 
 	claimed atomic.Bool // its permission to send has been used
 	sent    bool        // it reached the base transport
+	plan    *reuse.Plan
 	upload  replay.Upload
 	keeper  readahead.Keeper
 
-	errorKind neterr.Kind
-	decision  Decision
+	errorKind   neterr.Kind
+	decision    Decision
+	failedInRow int // at its host, counting itself
 
 	// What the guards have told the loop.
 	elsewhere    bool
@@ -68,7 +71,8 @@ func (t *try) send(req *http.Request) {
 		sender.Upload = &t.upload
 	}
 	began := c.elapsed()
-	resp, unsent, err := sender.Send(watch.Start(t.Request))
+	t.plan = c.transport.conns.Plan(t.Request, p.maxIdle)
+	resp, unsent, err := t.plan.Send(&sender, watch.Start(t.Request))
 	t.Response, t.Err = watch.Finish(resp, err)
 	t.unsent = unsent
 	if t.Response != nil && t.worthBuffering() {
@@ -80,7 +84,7 @@ func (t *try) send(req *http.Request) {
 // prepareRequest makes t.Request ready for the wire, on a copy if anything must change.
 func (t *try) prepareRequest(ctx context.Context) (err error) {
 	c, req := t.call, t.Request
-	hooked, retire := len(c.policy.hooks) > 0, t.suspectsConnection()
+	hooked := len(c.policy.hooks) > 0
 	switch {
 	case hooked:
 		trailer := req.Trailer // never cloned here: its values may be set as the body streams
@@ -88,12 +92,10 @@ func (t *try) prepareRequest(ctx context.Context) (err error) {
 		req.Trailer = nil
 		req = req.Clone(ctx)
 		req.Trailer = trailer
-	case retire || c.body != nil || c.policy.timeouts != watchdog.Timeouts{}:
+	case c.body != nil || c.policy.timeouts != watchdog.Timeouts{}:
 		req = req.WithContext(ctx)
 	}
-	if t.Request = req; retire {
-		req.Close = true
-	}
+	t.Request = req
 
 	if !t.Hedge {
 		c.body.CutOffBefore(t.Number)
@@ -110,14 +112,26 @@ func (t *try) prepareRequest(ctx context.Context) (err error) {
 	return err
 }
 
-// suspectsConnection reports whether t should be the last request on its
-// connection. HTTP/2 keeps using a connection on which a request timed out, so
-// a dead one would swallow every retry. Request.Close retires it, and lets the
-// streams that are on it finish in case it was only slow.
-func (t *try) suspectsConnection() bool {
-	req, last := t.Request, t.previous
-	return last != nil && last.errorKind == neterr.Timeout && !last.Request.Close &&
-		req.URL.Scheme == "https" && hostkey.SameOrigin(req.URL, last.Request.URL) && req.Header.Get("Upgrade") == ""
+// noteConnection tells the transport what t, which is judged, says about the connections
+// to its host.
+func (t *try) noteConnection() {
+	result := reuse.Nothing
+	switch {
+	case t.errorKind == neterr.Timeout, t.Err != nil && t.call.callerGone() == ReasonDeadline:
+		result = reuse.Silent
+	case t.Outcome != OutcomeTransient && t.Err != nil:
+	case t.errorKind == neterr.Broken, t.errorKind == neterr.HungUp:
+		result = reuse.Broke
+	case t.Outcome == OutcomeTransient && t.StatusCode >= 500:
+		result = reuse.Failed
+	case t.Err == nil:
+		result = reuse.Answered
+	}
+	t.failedInRow = 1
+	if last := t.previous; last != nil && hostkey.SameOrigin(t.Request.URL, last.Request.URL) {
+		t.failedInRow += last.failedInRow
+	}
+	t.call.transport.conns.Note(t.Request.URL, t.plan, result, t.failedInRow)
 }
 
 // worthBuffering reports whether a break in the response's body could be retried.
@@ -135,6 +149,7 @@ func (t *try) conclude(ctx context.Context, began time.Duration) {
 	t.Elapsed = t.call.elapsed()
 	t.Duration = t.Elapsed - began
 	t.judge(ctx)
+	t.noteConnection()
 	t.record()
 }
 

@@ -18,6 +18,7 @@ defaults:
   connect_timeout: 2s               # built in: none
   attempt_timeout: 10s              # until the response headers; built in: none
   read_timeout: none                # silence within a response body
+  idle_timeout: none                # no connection is reused after being idle for longer
 
   # A POST or PATCH is sent once, unless it has an Idempotency-Key or one of
   # these three lets it be repeated.

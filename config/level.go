@@ -63,6 +63,7 @@ func (l *level) keys() keys {
 		"connect_timeout":  option(l, rebound.WithConnectTimeout, value.limit),
 		"attempt_timeout":  option(l, rebound.WithAttemptTimeout, value.limit),
 		"read_timeout":     option(l, rebound.WithReadTimeout, value.limit),
+		"idle_timeout":     option(l, rebound.WithIdleTimeout, value.limit),
 		"allow_when":       option(l, rebound.AllowWhen, value.safeFailures),
 		"idempotency_keys": option(l, rebound.WithIdempotencyKeys, value.boolean),
 		"resume":           option(l, rebound.WithResume, value.boolean),

@@ -5,17 +5,20 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/url"
+	"strconv"
+	"strings"
 	"sync/atomic"
+	"time"
 )
 
-// A Memo remembers which hosts have answered through one base transport, and in which
-// version of HTTP. It is for the path of a healthy call, where a [Table] would cost a
+// A Memo remembers which hosts have answered through one base transport, in which version
+// of HTTP, and for how long they keep an idle connection. It is for the path of a healthy call, where a [Table] would cost a
 // lock. All memos share 32 KiB, in which a host may push out another, so what it
 // says is only a hint.
 type Memo struct{ salt uint64 }
 
 var (
-	memoSlots [4096]atomic.Uint64 // a hash, with the major version in its lowest byte
+	memoSlots [4096]atomic.Uint64 // a hash, a byte of seconds and a byte for the major version
 	memoSeed  = maphash.MakeSeed()
 )
 
@@ -28,24 +31,55 @@ func NewMemo(base http.RoundTripper) Memo {
 }
 
 func (m Memo) slot(u *url.URL) (slot *atomic.Uint64, hash uint64) {
-	hash = m.salt ^ maphash.String(memoSeed, u.Host) + uint64(len(u.Scheme))<<8
-	return &memoSlots[hash>>8%uint64(len(memoSlots))], hash &^ 0xff
+	hash = m.salt ^ maphash.String(memoSeed, u.Host) + uint64(len(u.Scheme))<<16
+	return &memoSlots[hash>>16%uint64(len(memoSlots))], hash &^ 0xffff
 }
 
 // Note records that req got resp. An upgrade is always asked for in HTTP/1, and so
-// tells nothing.
+// tells nothing. A GET to a known host is spared the look at the headers.
 func (m Memo) Note(req *http.Request, resp *http.Response) {
 	slot, hash := m.slot(req.URL)
-	if note := hash | uint64(uint8(resp.ProtoMajor)); slot.Load() != note && req.Header["Upgrade"] == nil {
+	old, note := slot.Load(), hash|uint64(uint8(resp.ProtoMajor))
+	if old&^0xff00 == note && req.Method == http.MethodGet {
+		return
+	}
+	if note |= keepAliveSeconds(resp) << 8; note != old && req.Header["Upgrade"] == nil {
 		slot.Store(note)
 	}
 }
 
+// keepAliveSeconds reads "Keep-Alive: timeout=5, max=100". No pool keeps an idle connection
+// for so long that more than a byte would matter.
+func keepAliveSeconds(resp *http.Response) uint64 {
+	values := resp.Header["Keep-Alive"]
+	if len(values) == 0 || resp.ProtoMajor != 1 {
+		return 0
+	}
+	for param := range strings.SplitSeq(values[0], ",") {
+		if name, value, _ := strings.Cut(param, "="); strings.EqualFold(strings.TrimSpace(name), "timeout") {
+			seconds, _ := strconv.ParseUint(strings.Trim(value, ` "`), 10, 8)
+			return seconds
+		}
+	}
+	return 0
+}
+
+func (m Memo) load(u *url.URL) (note uint64, found bool) {
+	slot, hash := m.slot(u)
+	if note = slot.Load(); note&^0xffff != hash {
+		return 0, false
+	}
+	return note, true
+}
+
 // Version returns the major version in which the host of u last answered, if it has.
 func (m Memo) Version(u *url.URL) (major int, answered bool) {
-	slot, hash := m.slot(u)
-	if note := slot.Load(); note&^0xff == hash {
-		return int(note & 0xff), true
-	}
-	return 0, false
+	note, found := m.load(u)
+	return int(note & 0xff), found
+}
+
+// KeepAlive returns for how long the host of u says that it keeps an idle connection, or zero.
+func (m Memo) KeepAlive(u *url.URL) time.Duration {
+	note, _ := m.load(u)
+	return time.Duration(note>>8&0xff) * time.Second
 }

@@ -38,15 +38,16 @@ func TestAReaderThatIsCutOffNeverEndsCleanly(t *testing.T) {
 	assert.NoError(t, iotest.TestReader(second.Body, []byte("data")))
 }
 
-func TestAStreamThatIsNotToBeRepeatedRewindsOnlyWhileUnread(t *testing.T) {
+func TestAStreamThatIsNotToBeRepeatedIsResentOnlyWhileUnread(t *testing.T) {
 	req, body := stream(t, false)
 	upload, err := body.Attach(req, 1, false)
 	require.NoError(t, err)
 
 	require.NoError(t, req.Body.Close())
+	require.True(t, upload.MayResend())
 	require.True(t, upload.Rewind(req))
 	text, _ := io.ReadAll(req.Body)
 
 	assert.Equal(t, "data", string(text))
-	assert.False(t, upload.Rewind(req))
+	assert.False(t, upload.MayResend())
 }

@@ -102,14 +102,25 @@ func (u *Upload) Abort(req *http.Request) {
 	u.given.discard()
 }
 
+// MayResend reports whether the body may be sent again after a server has refused it
+// unprocessed. A stream that was not to be repeated must be still unread.
+func (u *Upload) MayResend() bool {
+	return u.opened == nil || u.given != u.opened || u.body.resendable || !u.opened.touched.Load()
+}
+
+// CanRewind reports whether Rewind would succeed now.
+func (u *Upload) CanRewind() bool {
+	return u.given != nil && (u.given == u.opened && u.body.Replayable() || u.replacement != nil)
+}
+
 // Rewind gives req its body afresh, after a send that no server acted on. It reports
-// whether it could. A stream that was not to be repeated must be still unread.
+// whether it could.
 func (u *Upload) Rewind(req *http.Request) bool {
 	switch {
 	case u.given == nil:
 		return false
 	case u.given == u.opened:
-		return (u.body.resendable || !u.opened.touched.Load()) && u.reopen(req) == nil
+		return u.reopen(req) == nil
 	case u.replacement == nil:
 		return false
 	}

@@ -103,9 +103,12 @@ func (s *Sender) Send(req *http.Request) (resp *http.Response, unsent bool, err 
 			form = disguised
 		}
 		if !replay.Has(req) {
-			continue
+			continue // out has its key hidden
 		}
-		if out = s.rewound(req); out == nil {
+		if req.GetBody == nil && !s.Upload.MayResend() {
+			return nil, true, err
+		}
+		if out = s.Rewound(req); out == nil {
 			return nil, true, err
 		}
 	}
@@ -185,8 +188,17 @@ func (s *Sender) roundTrip(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-// rewound returns req with its body from the start, or nil.
-func (s *Sender) rewound(req *http.Request) *http.Request {
+// CanRewind reports whether Rewound will succeed for req if its body has not been read.
+func (s *Sender) CanRewind(req *http.Request) bool {
+	return !replay.Has(req) || req.GetBody != nil || s.Upload != nil && s.Upload.CanRewind()
+}
+
+// Rewound returns req with its body from the start, or nil. It is for a request that no
+// server has acted on.
+func (s *Sender) Rewound(req *http.Request) *http.Request {
+	if !replay.Has(req) {
+		return req
+	}
 	again := new(*req)
 	if req.GetBody == nil {
 		if !s.Upload.Rewind(again) {

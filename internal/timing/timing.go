@@ -60,6 +60,16 @@ func Expired(ctx context.Context) bool {
 	return ok && time.Until(deadline) <= 0
 }
 
+// Cancelled reports whether req has been ended by its context or by Request.Cancel.
+func Cancelled(req *http.Request) bool {
+	select {
+	case <-LegacyCancel(req):
+		return true
+	default:
+		return req.Context().Err() != nil
+	}
+}
+
 // LegacyCancel returns Request.Cancel. That is deprecated, but http.Client still
 // closes it when its Timeout expires.
 func LegacyCancel(req *http.Request) <-chan struct{} {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptrace"
 	"os"
@@ -20,6 +19,7 @@ import (
 	"github.com/rebound/rebound/internal/cli"
 	"github.com/rebound/rebound/internal/cli/exit"
 	"github.com/rebound/rebound/internal/credential"
+	"github.com/rebound/rebound/internal/dial"
 )
 
 // connectionFlags are the flags that set up the base transport.
@@ -50,7 +50,7 @@ func (c *connectionFlags) newPool() (*http.Transport, error) {
 		}
 	}
 	// The pool's own limits would cut a longer --connect-timeout short.
-	pool.DialContext, pool.TLSHandshakeTimeout = new(net.Dialer).DialContext, 0
+	pool.DialContext, pool.TLSHandshakeTimeout = dial.New(0).DialContext, 0
 	return pool, nil
 }
 

@@ -1,0 +1,32 @@
+//go:build !386
+
+package dial
+
+import (
+	"net"
+	"syscall"
+	"time"
+	"unsafe"
+)
+
+// sendState reports whether conn has data that is not yet acknowledged. If the peer has
+// ignored repeated packets, it also returns how long ago it last acknowledged anything.
+func sendState(conn *net.TCPConn) (pending bool, unanswered time.Duration) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return false, 0
+	}
+	var queued int32
+	var info syscall.TCPInfo
+	size := uint32(syscall.SizeofTCPInfo)
+	_ = raw.Control(func(fd uintptr) { // on a failure both stay zero
+		_, _, _ = syscall.Syscall(syscall.SYS_IOCTL, fd, syscall.TIOCOUTQ, uintptr(unsafe.Pointer(&queued)))
+		_, _, _ = syscall.Syscall6(syscall.SYS_GETSOCKOPT, fd, syscall.IPPROTO_TCP, syscall.TCP_INFO,
+			uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+	})
+	// Probes are what is sent to a peer whose window is full. A slow reader answers each.
+	if queued > 0 && max(info.Retransmits, info.Probes) >= 2 {
+		unanswered = time.Duration(info.Last_ack_recv) * time.Millisecond
+	}
+	return queued > 0, unanswered
+}

@@ -1,0 +1,11 @@
+//go:build !linux || 386
+
+package dial
+
+import (
+	"net"
+	"time"
+)
+
+// sendState leaves unacknowledged data to the system's own limit on retransmissions.
+func sendState(*net.TCPConn) (pending bool, unanswered time.Duration) { return false, 0 }
