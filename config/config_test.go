@@ -320,6 +320,24 @@ func TestAZeroWaitOrQueueMeansNoneAndNotTheDefault(t *testing.T) {
 	})
 }
 
+func TestKeyHeaderGivesEachValueItsOwnRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := reboundtest.NewMemoryServer()
+		defer server.Close()
+		transport := rebound.NewTransport(server.Transport(), parse(t, "defaults: {ratelimit: {per_second: 1, key_header: x-tenant}}").Options()...)
+		began := time.Now()
+		for _, tenant := range []string{"a", "b", "c", "a"} {
+			req, err := http.NewRequest(http.MethodGet, server.URL, nil)
+			require.NoError(t, err)
+			req.Header.Set("X-Tenant", tenant)
+			resp, err := transport.RoundTrip(req)
+			require.NoError(t, err)
+			resp.Body.Close()
+		}
+		assert.Equal(t, time.Second, time.Since(began))
+	})
+}
+
 func TestAllowWhenRepeatsAPostOnlyAfterTheNamedFailures(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := &network{status: map[string]int{"limited": 429, "broken": 503}}

@@ -87,6 +87,7 @@ var mistakes = map[string]string{
 	"defaults: {breaker: {failure_rate: 0}}":               "want a share above 0",
 	"defaults: {breaker: {min_calls: 9, window: 5}}":       "defaults.breaker: min_calls is 9, which a window of 5 never holds",
 	"defaults: {ratelimit: {per_second: .nan}}":            "want a number above 0",
+	"defaults: {ratelimit: {key_header: 'a b'}}":           "want the name of a header",
 	"defaults: {hedge: {delay: 0s}}":                       "want a duration above 0",
 	"defaults: {failover: {balance: random}}":              "want round_robin or least_outstanding",
 	"routes: {name: a}":                                    "want a list",

@@ -83,4 +83,4 @@ routes:
   - name: partner
     match: {host: "*.partner.example.com"}
     backoff: {kind: linear, initial: 500ms, step: 100ms}
-    ratelimit: {per_second: 5, burst: 10, max_wait: 10s, max_pause: 5m}
+    ratelimit: {per_second: 5, burst: 10, max_wait: 10s, max_pause: 5m, key_header: Authorization}

@@ -2,7 +2,10 @@ package config
 
 import (
 	"cmp"
+	"net/http"
 	"time"
+
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/breaker"
@@ -40,6 +43,7 @@ func (l *level) guardKeys() keys {
 			"burst":      set(&r.Burst, value.count),
 			"max_wait":   set(&r.MaxWait, value.patience),
 			"max_pause":  set(&r.MaxPause, value.period),
+			"key_header": func(v value) { r.Key = keyFromHeader(v) },
 		}),
 		"bulkhead": guard(l, rebound.StageBulkhead, bulkhead.New, k, keys{
 			"max_in_flight": set(&k.MaxInFlight, value.count),
@@ -70,6 +74,18 @@ func guard[C any, G rebound.Guard](l *level, stage rebound.Stage, build func(C) 
 			l.add(rebound.WithGuard(g))
 		}
 	}
+}
+
+// keyFromHeader returns a rate limiter's Key for the header that v names.
+func keyFromHeader(v value) func(*http.Request) string {
+	name := http.CanonicalHeaderKey(v.name())
+	switch {
+	case name != "" && !httpguts.ValidHeaderFieldName(name):
+		v.want("the name of a header")
+	case name == "Host":
+		v.failf("each host has its own limit already; remove it")
+	}
+	return func(req *http.Request) string { return req.Header.Get(name) }
 }
 
 // reject reports an error of the library, with the keys of known for its fields.

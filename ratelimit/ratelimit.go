@@ -2,21 +2,24 @@
 // the host answers one with 429 and a time to come back.
 //
 // Every attempt counts, retries and hedges too. One that is early waits for its
-// turn. If the turn is later than the deadline of the call or Config.MaxWait, the
-// attempt is refused at once, with a [rebound.RefusedError] that holds
-// [ErrLimited] or [ErrPaused] and says when to come back. A hedge never waits.
+// turn. If the turn is later than Config.MaxWait, or leaves no time for an answer
+// before the deadline of the call, the attempt is refused at once, with a
+// [rebound.RefusedError] that holds [ErrLimited] or [ErrPaused] and says when to
+// come back. A caller who leaves costs no turn. A hedge never waits.
 package ratelimit
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"net/http"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/evidence"
 	"github.com/rebound/rebound/internal/field"
 	"github.com/rebound/rebound/internal/hostkey"
 )
@@ -42,6 +45,11 @@ type Config struct {
 
 	// MaxPause caps the pause that one response can bring about. The default is one hour.
 	MaxPause time.Duration
+
+	// Key says whose quota a request spends, such as a tenant's. Each key has its own rate
+	// and pauses at each host. It may be a secret, since only a hash of it is kept. Key sees
+	// the request before any hook, and must not change it. By default all share one quota.
+	Key func(*http.Request) string
 }
 
 // A State says whether a host is paused. Listeners get it as [rebound.Change.State].
@@ -54,19 +62,11 @@ const (
 )
 
 // A Limiter is a [rebound.Guard] with a token bucket for each host. It is safe
-// for concurrent use, starts no goroutine and needs no closing.
+// for concurrent use, runs no goroutine while idle and needs no closing.
 type Limiter struct {
-	cfg   Config
-	hosts *hostkey.Table[host]
-}
-
-type entry = hostkey.Entry[host]
-
-type host struct {
-	bucket   *rate.Limiter
-	resumeAt time.Time
-	paused   bool // as far as the listeners know
-	waiting  int
+	cfg     Config
+	quotas  *hostkey.Table[quota]
+	hashKey maphash.Seed
 }
 
 // New returns a limiter for [rebound.WithGuard].
@@ -86,9 +86,10 @@ func New(cfg Config) (*Limiter, error) {
 	cfg.Burst = cmp.Or(cfg.Burst, 1)
 	cfg.MaxWait = cmp.Or(cfg.MaxWait, time.Minute)
 	cfg.MaxPause = cmp.Or(cfg.MaxPause, time.Hour)
-	return &Limiter{cfg: cfg, hosts: hostkey.NewTable(func(e *entry) {
+	return &Limiter{cfg: cfg, hashKey: maphash.MakeSeed(), quotas: hostkey.NewTable(func(e *entry) {
+		e.State.entry = e
 		e.State.bucket = rate.NewLimiter(cmp.Or(rate.Limit(cfg.PerSecond), rate.Inf), cfg.Burst)
-	}, (*host).worth)}, nil
+	}, (*quota).worth)}, nil
 }
 
 // Stage returns [rebound.StageRateLimit].
@@ -103,16 +104,24 @@ func (l *Limiter) String() string {
 	if l.cfg.PerSecond > 0 {
 		pace = fmt.Sprintf("%v per second in bursts of %d", l.cfg.PerSecond, l.cfg.Burst)
 	}
+	if l.cfg.Key != nil {
+		pace += ", for each key"
+	}
 	return fmt.Sprintf("%s; waits up to %v; a 429 pauses up to %v", pace, l.cfg.MaxWait, l.cfg.MaxPause)
 }
 
 // Send implements [rebound.Guard].
 func (l *Limiter) Send(req *http.Request, next rebound.Next) rebound.Attempt {
-	e := l.hosts.Lock(req.URL)
-	retryAfter, err := l.awaitTurn(e, req, next)
-	resumed := err == nil && e.State.paused
+	var key uint64
+	if l.cfg.Key != nil {
+		key = maphash.String(l.hashKey, l.cfg.Key(req))
+	}
+	e := l.quotas.LockPart(req.URL, key)
+	q := &e.State
+	retryAfter, err := l.awaitTurn(q, req, next)
+	resumed := err == nil && q.paused && !q.resumeAt.After(time.Now())
 	if resumed {
-		e.State.paused = false
+		q.paused = false
 	}
 	e.Unlock()
 	if err != nil {
@@ -123,82 +132,29 @@ func (l *Limiter) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 	}
 
 	a := next.Send(req)
-	spentQuota := a.StatusCode == http.StatusForbidden && a.Outcome == rebound.OutcomeTransient
-	if (a.StatusCode == http.StatusTooManyRequests || spentQuota) && a.RetryAfter > 0 {
-		l.pause(req, next, min(a.RetryAfter, l.cfg.MaxPause))
+	if q.judge.Weigh(req, next, &a).Verdict == evidence.Throttled && a.RetryAfter > 0 {
+		e = l.quotas.LockPart(req.URL, key) // the table may have forgotten q meanwhile
+		news := !e.State.paused
+		e.State.pause(min(a.RetryAfter, l.cfg.MaxPause))
+		e.Unlock()
+		if news {
+			next.Report(e.Host, string(Paused))
+		}
 	}
 	return a
 }
 
-// awaitTurn returns when the attempt may go, or why it may not and when to come
-// back. e is locked, except during the wait.
-func (l *Limiter) awaitTurn(e *entry, req *http.Request, next rebound.Next) (time.Duration, error) {
-	h, ctx := &e.State, req.Context()
-	began := time.Now()
-	for now := began; ; {
-		turn := h.bucket.ReserveN(h.earliest(now), 1)
-		wait := turn.DelayFrom(now)
-		if wait == 0 {
-			return 0, nil
-		}
-		if next.IsHedge() || wait > l.cfg.MaxWait-now.Sub(began) || wait >= next.TimeLeft() {
-			turn.CancelAt(h.earliest(now))
-			if h.resumeAt.After(now) {
-				return wait, ErrPaused
-			}
-			return wait, ErrLimited
-		}
-
-		h.waiting++
-		e.Unlock()
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-		}
-		e.Lock()
-		h.waiting--
-
-		now = time.Now()
-		if ctx.Err() != nil {
-			turn.CancelAt(h.earliest(now))
-			return 0, ctx.Err()
-		}
-		if !h.resumeAt.After(now) {
-			return 0, nil
-		}
-		// A pause began during the wait. A new turn keeps the pace when it ends.
+// awaitTurn returns when the attempt may go, or why it may not and when to come back.
+func (l *Limiter) awaitTurn(q *quota, req *http.Request, next rebound.Next) (time.Duration, error) {
+	switch ctx := req.Context(); {
+	case q.goNow():
+		return 0, nil
+	case !next.IsHedge() && q.await(req, min(l.cfg.MaxWait, q.judge.Patience(req, next))), ctx.Err() != nil:
+		return 0, ctx.Err()
+	case q.resumeAt.After(time.Now()):
+		return q.untilTurn(), ErrPaused
 	}
-}
-
-func (l *Limiter) pause(req *http.Request, next rebound.Next, d time.Duration) {
-	e := l.hosts.Lock(req.URL)
-	h := &e.State
-	news := !h.paused
-	h.resumeAt, h.paused = h.earliest(time.Now().Add(d)), true
-	e.Unlock()
-	if news {
-		next.Report(e.Host, string(Paused))
-	}
-}
-
-// earliest returns t, or the end of the pause if that is later. The bucket is
-// given no other times, since it gains tokens twice if time goes back.
-func (h *host) earliest(t time.Time) time.Time {
-	if h.resumeAt.After(t) {
-		return h.resumeAt
-	}
-	return t
-}
-
-func (h *host) worth() hostkey.Worth {
-	now := time.Now()
-	switch {
-	case h.waiting > 0:
-		return hostkey.Held
-	case h.resumeAt.After(now), h.bucket.TokensAt(now) < float64(h.bucket.Burst()):
-		return hostkey.Wanted
-	}
-	return hostkey.Spare
+	return q.untilTurn(), ErrLimited
 }
 
 // Status is the limit of one host.
@@ -210,13 +166,14 @@ type Status struct {
 	RetryAfter time.Duration // what is left of a pause
 }
 
-// Hosts returns the limit of each host that l remembers, in order of host.
+// Hosts returns the limit of each host that l remembers, in order of host. With
+// Config.Key there is one for each key of a host, and it does not say which.
 func (l *Limiter) Hosts() []Status {
-	return hostkey.Snapshot(l.hosts, func(e *entry) Status {
-		h, now := &e.State, time.Now()
-		s := Status{Host: e.Host, State: Running, Tokens: max(h.bucket.TokensAt(now), 0), Waiting: h.waiting}
-		if h.resumeAt.After(now) {
-			s.State, s.RetryAfter = Paused, h.resumeAt.Sub(now)
+	return hostkey.Snapshot(l.quotas, func(e *entry) Status {
+		q, now := &e.State, time.Now()
+		s := Status{Host: e.Host, State: Running, Tokens: max(q.bucket.TokensAt(now)-float64(q.line.Len()), 0), Waiting: q.waiting()}
+		if q.resumeAt.After(now) {
+			s.State, s.RetryAfter = Paused, q.resumeAt.Sub(now)
 		}
 		return s
 	})

@@ -102,6 +102,19 @@ func (j *Judge) Weigh(req *http.Request, next rebound.Next, a *rebound.Attempt) 
 	return f
 }
 
+// Needed is the time to allow for an answer: half as long again as the median. It is zero
+// until there has been one.
+func (j *Judge) Needed() time.Duration { return time.Duration(j.median.Load()) * 3 / 2 }
+
+// Patience is how long req may wait at a guard, and still be worth sending.
+func (j *Judge) Patience(req *http.Request, next rebound.Next) time.Duration {
+	if deadline, ok := req.Context().Deadline(); ok {
+		left := time.Until(deadline)
+		return min(next.TimeLeft(), left-min(max(j.Needed(), 1), left/2))
+	}
+	return next.TimeLeft()
+}
+
 // noteAnswer moves the median a step towards took. Unlike a mean, it is not carried off
 // by a few long polls. A step that is lost to a race does no harm.
 func (j *Judge) noteAnswer(took time.Duration) {
@@ -116,8 +129,8 @@ func (j *Judge) noteAnswer(took time.Duration) {
 // overdue reports whether others were lately answered well within the time that an
 // attempt has just waited in vain.
 func (j *Judge) overdue(waited time.Duration) bool {
-	median, sent := time.Duration(j.median.Load()), timing.Now()-waited
-	return median > 0 && waited > median+median/2 && sent-time.Duration(j.lastAnswer.Load()) < memory
+	needed, sent := j.Needed(), timing.Now()-waited
+	return needed > 0 && waited > needed && sent-time.Duration(j.lastAnswer.Load()) < memory
 }
 
 func hadAnother500(next rebound.Next, a *rebound.Attempt) bool {

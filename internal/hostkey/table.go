@@ -28,7 +28,7 @@ type Table[T any] struct {
 	init  func(*Entry[T])
 	worth func(*T) Worth
 
-	entries sync.Map // Key → *Entry[T]
+	entries sync.Map // slot → *Entry[T]
 	size    atomic.Int64
 	added   atomic.Int64 // serves as the clock for Entry.used
 
@@ -43,9 +43,15 @@ type Entry[T any] struct {
 	Host  string // as Text spells it
 	State T
 
-	key       Key
+	key       slot
 	used      int64
 	forgotten bool
+}
+
+// A slot is a host, or one part of it.
+type slot struct {
+	Key
+	part uint64
 }
 
 // NewTable returns an empty table. init prepares a new entry, and worth
@@ -55,22 +61,27 @@ func NewTable[T any](init func(*Entry[T]), worth func(*T) Worth) *Table[T] {
 }
 
 // Lock returns the entry for the host of u, locked. It adds one if there is none.
-func (t *Table[T]) Lock(u *url.URL) *Entry[T] {
+func (t *Table[T]) Lock(u *url.URL) *Entry[T] { return t.LockPart(u, 0) }
+
+// LockPart is Lock for a table that divides its hosts. Each part counts as a host.
+func (t *Table[T]) LockPart(u *url.URL, part uint64) *Entry[T] {
 	for {
-		if e := t.LockIfKnown(u); e != nil {
+		if e := t.lockIfKnown(u, part); e != nil {
 			return e
 		}
-		t.add(u)
+		t.add(u, part)
 	}
 }
 
 // LockIfKnown returns the entry for the host of u, locked, or nil if there is none.
 // For a host with no entry it takes no lock.
-func (t *Table[T]) LockIfKnown(u *url.URL) *Entry[T] {
+func (t *Table[T]) LockIfKnown(u *url.URL) *Entry[T] { return t.lockIfKnown(u, 0) }
+
+func (t *Table[T]) lockIfKnown(u *url.URL, part uint64) *Entry[T] {
 	if t.size.Load() == 0 {
 		return nil
 	}
-	e := t.find(Of(u))
+	e := t.find(slot{Of(u), part})
 	if e == nil {
 		return nil
 	}
@@ -96,7 +107,7 @@ func (t *Table[T]) Forget(e *Entry[T]) {
 func Snapshot[T, V any](t *Table[T], view func(*Entry[T]) V) []V {
 	entries := t.all()
 	slices.SortFunc(entries, func(a, b *Entry[T]) int {
-		return cmp.Or(strings.Compare(a.Host, b.Host), strings.Compare(a.key.Port, b.key.Port))
+		return cmp.Or(strings.Compare(a.Host, b.Host), strings.Compare(a.key.Port, b.key.Port), cmp.Compare(a.key.part, b.key.part))
 	})
 	views := make([]V, len(entries))
 	for i, e := range entries {
@@ -107,7 +118,7 @@ func Snapshot[T, V any](t *Table[T], view func(*Entry[T]) V) []V {
 	return views
 }
 
-func (t *Table[T]) find(key Key) *Entry[T] {
+func (t *Table[T]) find(key slot) *Entry[T] {
 	v, _ := t.entries.Load(key)
 	e, _ := v.(*Entry[T])
 	return e
@@ -122,17 +133,17 @@ func (t *Table[T]) all() (entries []*Entry[T]) {
 	return entries
 }
 
-func (t *Table[T]) add(u *url.URL) {
+func (t *Table[T]) add(u *url.URL, part uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.find(Of(u)) != nil {
+	if t.find(slot{Of(u), part}) != nil {
 		return
 	}
 	if t.size.Load() >= t.sweepAt {
 		t.sweep()
 	}
 	own := &url.URL{Scheme: u.Scheme, Host: strings.Clone(u.Host)} // it may be a slice of a long URL
-	e := &Entry[T]{Host: Text(own), key: Of(own), used: t.added.Add(1)}
+	e := &Entry[T]{Host: Text(own), key: slot{Of(own), part}, used: t.added.Add(1)}
 	t.init(e)
 	t.size.Add(1)
 	t.entries.Store(e.key, e)
