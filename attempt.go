@@ -52,6 +52,10 @@ type Attempt struct {
 	// server acted on it, such as a timeout, a lost connection or a 5xx.
 	MaybeApplied bool
 
+	// Stopped marks an attempt at which the [Strategy] said [Stop], even if it would not
+	// have been retried anyway.
+	Stopped bool
+
 	unsent bool // for NeverSent
 	origin *try // while guards pass it on, the proof that a Next produced it
 }

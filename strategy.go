@@ -64,7 +64,7 @@ func (t *try) judge(ctx context.Context) {
 	if p.strategy != nil && t.Outcome != OutcomeAborted && t.Outcome != OutcomeRefused {
 		t.show(func(a Attempt) { t.decision = p.strategy(a) })
 	}
-	if t.decision.retry {
+	if t.Stopped = t.decision.stop; t.decision.retry {
 		t.Outcome = OutcomeTransient
 	}
 
@@ -196,7 +196,7 @@ func (c *call) veto(last *try) Reason {
 		return ReasonRefused
 	case last.Outcome == OutcomeAborted, last.Outcome == OutcomePermanent && !last.elsewhere:
 		return ReasonPermanent
-	case last.decision.stop:
+	case last.Stopped:
 		return ReasonStrategy
 	case last.retriedFurtherIn():
 		return ReasonNested

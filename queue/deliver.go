@@ -79,11 +79,12 @@ func (q *Queue) deliver(ctx context.Context, e Entry) Progress {
 // send makes one call, and also returns how it ended.
 func (q *Queue) send(ctx context.Context, r *request) (*http.Response, ending, error) {
 	var end ending
-	var asked atomic.Int64 // hedges end side by side
+	var answer atomic.Pointer[rebound.Attempt] // hedges end side by side
+	answer.Store(new(rebound.Attempt))
 	resp, err := q.client.Do(r.build(rebound.Override(ctx, rebound.WithListener(rebound.Listener{
 		OnAttempt: func(_ context.Context, a rebound.Attempt) {
 			if a.Outcome == rebound.OutcomeAnswered {
-				asked.Store(int64(a.RetryAfter))
+				answer.Store(&a)
 			}
 		},
 		OnGiveUp: func(_ context.Context, r rebound.Record) { end = ending{r.Final, r.Reason} },
@@ -95,7 +96,7 @@ func (q *Queue) send(ctx context.Context, r *request) (*http.Response, ending, e
 	case err != nil && end.Err == nil: // an invalid option fails a call that has no attempt
 		end = ending{rebound.Attempt{Err: err}, rebound.ReasonInvalid}
 	case err == nil && end.StatusCode != resp.StatusCode: // the transport gave up on an earlier redirect at most
-		end = ending{rebound.Attempt{StatusCode: resp.StatusCode, RetryAfter: time.Duration(asked.Load())}, rebound.ReasonAnswered}
+		end = ending{*answer.Load(), rebound.ReasonAnswered}
 	}
 	return resp, end, err
 }

@@ -178,22 +178,24 @@ func TestDoQueuesAFinalFailureWithTheKeyOfItsFirstTry(t *testing.T) {
 }
 
 func TestDoQueuesAny5xxUnlessTheStrategyStops(t *testing.T) {
-	stopAt503 := rebound.WithStrategy(func(a rebound.Attempt) (d rebound.Decision) {
-		if a.StatusCode == http.StatusServiceUnavailable {
+	stopAbove501 := rebound.WithStrategy(func(a rebound.Attempt) (d rebound.Decision) {
+		if a.StatusCode > http.StatusNotImplemented {
 			return rebound.Stop()
 		}
 		return d
 	})
-	r := newRig(t, reboundtest.NewServer(step{Status: 501}, step{Status: 503}), atOnce, stopAt503)
+	r := newRig(t, reboundtest.NewServer(step{Status: 501}, step{Status: 503}, step{Status: 505}), atOnce, stopAbove501)
 	resp, id, err := r.Do(r.request(t.Context(), http.MethodPut))
 	require.NoError(t, err)
 	assert.Nil(t, resp)
 	assert.NotEmpty(t, id)
 
-	resp, id, err = r.Do(r.request(t.Context(), http.MethodPut))
-	require.NoError(t, err)
-	assert.Empty(t, id)
-	assert.NoError(t, resp.Body.Close())
+	for range 2 { // a status that the transport would retry, and one that it would not
+		resp, id, err = r.Do(r.request(t.Context(), http.MethodPut))
+		require.NoError(t, err)
+		require.Empty(t, id)
+		assert.NoError(t, resp.Body.Close())
+	}
 	assert.Len(t, r.items(), 1)
 }
 

@@ -53,7 +53,7 @@ func (q *Queue) judge(before Progress, age time.Duration, end ending) Progress {
 	case end.delivered():
 		p.State = Delivered
 		return p
-	case end.reason == rebound.ReasonStrategy, end.rejected() && (p.Status == http.StatusGone || graceIsOver):
+	case end.Stopped, end.rejected() && (p.Status == http.StatusGone || graceIsOver):
 		return p
 	case end.postponed():
 		// With no count to grow by, the wait grows with age. Otherwise the backlog
