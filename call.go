@@ -49,6 +49,10 @@ func (c *call) prepare() {
 		c.req = c.req.WithContext(&override{Context: c.req.Context(), options: p.innerOptions})
 	}
 	c.req = p.withKey(c.req)
+	if earlier, ok := appliedBeforeRedirect(c.req); ok {
+		c.uncertain = newTry(c, earlier.Number, nil)
+		c.uncertain.Attempt = earlier
+	}
 	c.body = replay.New(c.req, replay.Limits{
 		InMemory: p.bodyMemory, Memory: p.memory, Total: spool.Limit{Max: p.bodyTotal, Used: &c.transport.recorded},
 		MayRepeat: p.mayRepeat(c.req), ForHooks: len(p.hooks) > 0,
@@ -61,7 +65,7 @@ func (c *call) attempt(last *try) *try {
 	t := a.origin
 	t.Err, t.RetryAfter = a.Err, a.RetryAfter // which guards may change
 	if !t.claimed.Load() {
-		t.record()
+		t.addToHistory()
 	}
 	if last != nil {
 		last.previous = nil // or an endless call would keep every try
@@ -76,7 +80,8 @@ func (c *call) enter(result Attempt, began time.Duration) *try {
 	c.granted.CompareAndSwap(0, 1)
 	t := newTry(c, int(c.granted.Load()), nil)
 	t.Response, t.Err, t.unsent = result.Response, result.Err, result.unsent
-	t.conclude(c.req.Context(), began)
+	t.bodyBroke = c.resume
+	t.end(c.req.Context(), began)
 	return t
 }
 

@@ -121,6 +121,7 @@ func TestAHooksCredentialsDoNotFollowARedirectToAnotherOrigin(t *testing.T) {
 	signs := rebound.WithBeforeAttempt(func(req *http.Request, _ rebound.Attempt) error {
 		req.Header.Set("Authorization", "Bearer s3cret")
 		req.Header.Set("X-Api-Key", "s3cret")
+		req.Header.Set("X-Hmac", "s3cret")
 		req.Header.Set("X-Request-Id", "7")
 		req.AddCookie(&http.Cookie{Name: "session", Value: "s3cret"})
 		req.URL.RawQuery += "&token=s3cret"

@@ -156,6 +156,7 @@ func TestABlankKeyDoesNotLetNetHTTPResendAPost(t *testing.T) {
 }
 
 func TestOverHTTP2APostIsResentOnlyIfTheServerDidNotProcessIt(t *testing.T) {
+	t.Parallel()
 	for _, fault := range h2test.Faults {
 		t.Run(fault.Name, func(t *testing.T) {
 			t.Parallel()

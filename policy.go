@@ -41,7 +41,7 @@ type policy struct {
 	generateKeys  bool
 	resume        bool
 
-	idle         bool     // no feature has work to do on an attempt that succeeds
+	featureless  bool     // no feature has work to do on an attempt that succeeds
 	route        string   // the name of the route that this policy serves
 	routes       []*route // at the transport's level only
 	innerOptions []Option // what transports further in may see of an override; nil: all
@@ -94,7 +94,7 @@ func (p *policy) derive(opts []Option) *policy {
 			d.err = cmp.Or(d.err, errors.New("WithRoute: a route belongs to a transport, not to another route or an Override"))
 		}
 	}
-	d.idle = d.timeouts == watchdog.Timeouts{} && d.maxIdle == 0 && d.strategy == nil && d.bufferUpTo == 0 && len(d.hooks) == 0 &&
+	d.featureless = d.timeouts == watchdog.Timeouts{} && d.maxIdle == 0 && d.strategy == nil && d.bufferUpTo == 0 && len(d.hooks) == 0 &&
 		len(d.guards) == 0 && !slices.ContainsFunc(d.listeners, func(l Listener) bool { return l.OnAttempt != nil })
 	return d
 }
@@ -126,9 +126,11 @@ func (p *policy) routeFor(req *http.Request) *route {
 // with no copy and no state.
 func (p *policy) sendsAsIs(req *http.Request) bool {
 	switch {
-	case !p.idle || p.innerOptions != nil:
+	case !p.featureless || p.innerOptions != nil:
 		return false
 	case !method.Idempotent(req.Method) && (p.generateKeys || p.allowWhen != nil || idemkey.Blank(req.Header)):
+		return false
+	case req.Response != nil && !method.Safe(req.Method): // an earlier hop may have applied it
 		return false
 	case req.GetBody != nil || !replay.Has(req):
 		return true

@@ -1,6 +1,7 @@
 package rebound
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,9 +34,10 @@ type Record struct {
 // MaybeApplied reports whether a server may have acted on one of the attempts that
 // failed. If the call failed too, its write may have happened all the same. If it was
 // answered, the answer may describe a state that an earlier attempt brought about, as
-// the 404 of a repeated DELETE does.
+// the 404 of a repeated DELETE does. It is also true for a record that tells nothing.
 func (r Record) MaybeApplied() bool {
-	return slices.ContainsFunc(r.Attempts, func(a Attempt) bool { return a.MaybeApplied })
+	return len(r.Attempts) == 0 && r.Reason != ReasonInvalid ||
+		r.Final.MaybeApplied || slices.ContainsFunc(r.Attempts, func(a Attempt) bool { return a.MaybeApplied })
 }
 
 // A Reason says why a call ended. Its value is fit for a metric label.
@@ -120,6 +122,7 @@ func RecordOf(resp *http.Response, err error) Record {
 		return Record{}
 	case resp != nil:
 		only, reason = Attempt{Number: 1, Request: resp.Request, StatusCode: resp.StatusCode, Outcome: OutcomeAnswered}, ReasonAnswered
+		only.MaybeApplied = resp.StatusCode >= 500 && (resp.Request == nil || !method.Safe(resp.Request.Method))
 	case strings.Contains(err.Error(), errorPrefix) && neterr.IsTimeout(err):
 		return Record{Final: Attempt{Err: err, Outcome: OutcomeAborted}, Reason: ReasonDeadline}
 	case strings.Contains(err.Error(), errorPrefix):
@@ -139,7 +142,7 @@ func RecordOf(resp *http.Response, err error) Record {
 func meaningOf(err error) (_ Outcome, _ Reason, maybeApplied bool) {
 	kind := neterr.Of(err)
 	fromClient, ok := errors.AsType[*url.Error](err)
-	maybeApplied = ok && !method.Safe(strings.ToUpper(fromClient.Op)) && !kind.BeforeRequest()
+	maybeApplied = (!ok || !method.Safe(strings.ToUpper(fromClient.Op))) && !kind.BeforeRequest() && !neterr.Unprocessed(err)
 	switch {
 	case kind == neterr.Invalid:
 		return OutcomeAborted, ReasonPermanent, maybeApplied
@@ -161,6 +164,20 @@ func recordIn(resp *http.Response, err error) *Record {
 		return &failure.Record
 	}
 	return tag.Of[Record](resp)
+}
+
+// appliedBeforeRedirect returns an attempt that may have been applied before the redirects
+// that led to req, if req is still that write. Its response is gone, so it has an error.
+func appliedBeforeRedirect(req *http.Request) (Attempt, bool) {
+	for hop := req.Response; hop != nil && hop.Request != nil && hop.Request.Method == req.Method; hop = hop.Request.Response {
+		for _, a := range slices.Backward(RecordOf(hop, nil).Attempts) {
+			if a.MaybeApplied {
+				a.Err = cmp.Or(a.Err, fmt.Errorf("before a redirect, the server answered %d", a.StatusCode))
+				return a, true
+			}
+		}
+	}
+	return Attempt{}, false
 }
 
 // A history is the attempts of a call, in order and without their responses. Hedged

@@ -117,6 +117,8 @@ func TestSecretsStayOutOfErrorsAndLogs(t *testing.T) {
 
 func TestARecordIsNotMadeUp(t *testing.T) {
 	assert.Zero(t, rebound.RecordOf(nil, errors.New("sdk: the bucket name is invalid")))
+	assert.Zero(t, rebound.RecordOf(nil, errors.New("not found")))
+	assert.True(t, rebound.RecordOf(nil, io.EOF).MaybeApplied(), "it cannot be ruled out")
 	assert.Zero(t, rebound.RecordOf(nil, fmt.Errorf("sdk: waiting for the job: %w", context.DeadlineExceeded)))
 
 	failed := get(t, clientOn(baseFunc(func(*http.Request) (*http.Response, error) { return nil, io.EOF })), anyURL)

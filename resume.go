@@ -52,7 +52,7 @@ func reportBreak(t *Transport, p *policy, req *http.Request, err error) {
 	c.resume = true
 	broken := newTry(c, 1, nil)
 	broken.Outcome, broken.Err = OutcomeTransient, err
-	broken.record()
+	broken.addToHistory()
 	c.conclude(broken, ReasonPermanent)
 }
 

@@ -1,8 +1,11 @@
 package rebound_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -163,6 +166,7 @@ func TestOverHTTP1APostWithNoBodyLooksAsItDoesWithoutRebound(t *testing.T) {
 }
 
 func TestWhatAServerDidNotProcessWasNeverSent(t *testing.T) {
+	t.Parallel()
 	for _, fault := range h2test.Faults {
 		t.Run(fault.Name, func(t *testing.T) {
 			t.Parallel()
@@ -193,8 +197,68 @@ func TestEveryResendOfAKeyedOrConditionalWriteIsOnTheRecord(t *testing.T) {
 		assert.Equal(t, "7", srv.Requests()[2].Header.Get("Idempotency-Key"))
 	}
 
-	srv := h2test.Start(t, h2test.ProtocolError, 1)
-	req := request(t, "PUT", srv.URL, strings.NewReader("mine"))
-	req.Header.Set("If-None-Match", "*")
-	do(clientOn(srv.Pool), req).is(t, 200, 2, rebound.ReasonAnswered)
+	for method, body := range map[string]string{"PUT": "mine", "DELETE": "", "MKCOL": ""} {
+		srv := h2test.Start(t, h2test.ProtocolError, 0)
+		for _, base := range []http.RoundTripper{srv.Pool, wrapped(srv.Pool)} {
+			srv.FailNext(1)
+			req := request(t, method, srv.URL, strings.NewReader(body))
+			req.Header.Set("If-Match", "*")
+			do(clientOn(base), req).is(t, 200, 2, rebound.ReasonAnswered)
+		}
+	}
+}
+
+func TestAnErrorThatOnlyQuotesAGoAwayIsNoLeaveToResend(t *testing.T) {
+	var sent int
+	client := clientOn(baseFunc(func(*http.Request) (*http.Response, error) {
+		sent++
+		return nil, errors.New("500 from the server: http2: Transport received Server's graceful shutdown GOAWAY")
+	}), rebound.AllowWhen(rebound.NeverSent))
+
+	r := do(client, request(t, "POST", "https://service.test/", strings.NewReader("pay")))
+
+	assert.Equal(t, 1, sent)
+	assert.True(t, r.MaybeApplied())
+}
+
+func TestADialersOwnRequestsDoNotDisturbAPostWithNoBody(t *testing.T) {
+	srv, resolver := h2.serve(t, ok), h2.serve(t, ok)
+	srv.Transport().DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		do(&http.Client{Transport: resolver.Transport()}, request(t, "POST", resolver.URL, nil).WithContext(ctx))
+		return new(net.Dialer).DialContext(ctx, network, addr)
+	}
+
+	do(clientOf(srv), request(t, "POST", srv.URL, nil)).is(t, 200, 1, rebound.ReasonAnswered)
+
+	assert.Equal(t, "0", srv.Requests()[0].Header.Get("Content-Length"))
+}
+
+func TestACachesAnswerSaysNothingOfTheVersion(t *testing.T) {
+	srv := h2test.StartCleartext(t, h2test.ProtocolError, 3)
+	client := clientOn(baseFunc(func(req *http.Request) (*http.Response, error) {
+		if req.Method == http.MethodGet {
+			return &http.Response{StatusCode: 200, ProtoMajor: 1}, nil
+		}
+		return srv.Pool.RoundTrip(req)
+	}))
+	get(t, client, srv.URL)
+
+	do(client, request(t, "POST", srv.URL, strings.NewReader("pay"))).fails(t, 1, rebound.ReasonUnsafe)
+
+	assert.Equal(t, 1, srv.Requests())
+}
+
+func TestWhatIsTurnedAwayIsResentWhateverMadeItsBody(t *testing.T) {
+	srv := h2test.Start(t, h2test.GoAway, 1)
+	keyed := request(t, "PUT", srv.URL, strings.NewReader("pay"))
+	keyed.Header.Set("Idempotency-Key", "7")
+	do(clientOn(srv.Pool, rebound.WithMaxAttempts(1)), keyed).is(t, 200, 1, rebound.ReasonAnswered)
+
+	srv.FailNext(1)
+	r := do(clientOn(srv.Pool, rebound.WithBeforeAttempt(func(req *http.Request, _ rebound.Attempt) error {
+		req.Body = &stream{Reader: req.Body}
+		return nil
+	})), request(t, "POST", srv.URL, strings.NewReader("pay")))
+	r.is(t, 200, 2, rebound.ReasonAnswered)
+	assert.Equal(t, "pay", r.body)
 }

@@ -108,7 +108,9 @@ func (t *try) judgeError(ctx context.Context) {
 		t.Err = io.ErrUnexpectedEOF // a hang-up must not pass for the end of the body
 	}
 	t.Err = neterr.Unmask(t.Err, t.Request)
-	t.errorKind = neterr.OfSend(t.Err, sendonce.PoolOf(c.transport.base, t.Request), t.Request)
+	if t.errorKind = neterr.Of(t.Err); !t.bodyBroke {
+		t.errorKind = neterr.OfSend(t.Err, sendonce.PoolOf(c.transport.base, t.Request), t.Request)
+	}
 	_, refused := errors.AsType[*RefusedError](t.Err) // by a rebound transport further in
 	switch {
 	case ctx.Err() != nil, c.callerGone() != "", t.errorKind == neterr.Withdrawn:
@@ -213,7 +215,10 @@ func (c *call) veto(last *try) Reason {
 // safeToRepeat answers the second question: may the request be sent again after t?
 func (t *try) safeToRepeat() bool {
 	p := t.call.policy
-	safe := t.unsent && t.repeatUnsent || p.permission(t.call.req) != ""
+	// What a server turned away is resent within its attempt, unless only the hooks can make
+	// its body again.
+	needsHooks := t.upload.Replaced() && neterr.Unprocessed(t.Err)
+	safe := t.unsent && t.repeatUnsent || needsHooks || p.permission(t.call.req) != ""
 	if !safe && p.allowWhen != nil {
 		t.show(func(a Attempt) { safe = p.allowWhen(a) })
 	}

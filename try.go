@@ -32,6 +32,7 @@ type try struct {
 	keeper  readahead.Keeper
 
 	errorKind   neterr.Kind
+	bodyBroke   bool // Err is from the body of a response
 	decision    Decision
 	failedInRow int // at its host, counting itself
 
@@ -61,7 +62,7 @@ func (t *try) send(req *http.Request) {
 	if t.Err = err; err != nil {
 		watch.End()
 		t.Elapsed = c.elapsed()
-		t.record()
+		t.addToHistory()
 		return
 	}
 
@@ -77,8 +78,9 @@ func (t *try) send(req *http.Request) {
 	t.unsent = unsent
 	if t.Response != nil && t.worthBuffering() {
 		t.Response, t.Err = t.keeper.Buffer(t.Response, p.bufferUpTo)
+		t.bodyBroke = t.Err != nil
 	}
-	t.conclude(req.Context(), began)
+	t.end(req.Context(), began)
 }
 
 // prepareRequest makes t.Request ready for the wire, on a copy if anything must change.
@@ -141,8 +143,8 @@ func (t *try) worthBuffering() bool {
 		p.permission(c.req) != "" && !c.body.Streaming()
 }
 
-// conclude times, judges and records a result of the base transport.
-func (t *try) conclude(ctx context.Context, began time.Duration) {
+// end times, judges and records a result of the base transport.
+func (t *try) end(ctx context.Context, began time.Duration) {
 	t.claimed.Store(true)
 	t.sent = true
 	t.call.sends.Add(1)
@@ -150,11 +152,11 @@ func (t *try) conclude(ctx context.Context, began time.Duration) {
 	t.Duration = t.Elapsed - began
 	t.judge(ctx)
 	t.noteConnection()
-	t.record()
+	t.addToHistory()
 }
 
-// record adds t, which has ended, to the history, and tells the listeners.
-func (t *try) record() {
+// addToHistory adds t, which has ended, to the history, and tells the listeners.
+func (t *try) addToHistory() {
 	c := t.call
 	c.history.put(t.Attempt)
 	for _, l := range c.policy.listeners {

@@ -88,3 +88,15 @@ func TestAKeyedPostWaitsOutItsOwnEarlierAttempt(t *testing.T) {
 	r.fails(t, 3, rebound.ReasonUnknown)
 	looksLikeATimeout(t, r.err)
 }
+
+func TestAConflictAfterARedirectIsNotTheResultEither(t *testing.T) {
+	for _, lost := range []step{reset, {Status: 504}} {
+		srv := h1.serve(t, lost, step{Status: 307, Header: header("Location", "/leader")}, step{Status: 412})
+
+		r := do(clientOf(srv), request(t, "PUT", srv.URL, strings.NewReader("mine")))
+
+		assert.Error(t, r.err)
+		assert.Equal(t, rebound.ReasonUnknown, r.Reason)
+		assert.True(t, r.MaybeApplied())
+	}
+}

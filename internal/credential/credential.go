@@ -34,13 +34,18 @@ func upgrades(from, to *url.URL) bool {
 	return from.Scheme == "http" && to.Scheme == "https" && hostkey.Text(from) == hostkey.Text(to)
 }
 
-// Withhold runs change on req, and then takes back any credentials that it added: in
-// headers, in the query and in the URL's userinfo.
+// harmlessName matches the headers that describe a message or trace it. Any other may hold a
+// secret, under a name such as X-Hmac or DPoP that no list could foresee.
+var harmlessName = regexp.MustCompile(`(?i)^(accept(-.*)?|content-.*|if-.*|range|cache-control|user-agent|` +
+	`(x-)?idempotency-key|trace(parent|state)|b3|x-b3-.*|(x-)?(request|correlation)-id)$`)
+
+// Withhold runs change on req, and then takes back whatever it added that may be a
+// credential: in headers, in the query and in the URL's userinfo.
 func Withhold(req *http.Request, change func() error) error {
 	header, query, user := req.Header.Clone(), req.URL.RawQuery, req.URL.User
 	err := change()
 	for name := range req.Header {
-		if !InHeader(name) {
+		if harmlessName.MatchString(name) {
 			continue
 		}
 		if before, ok := header[name]; ok {

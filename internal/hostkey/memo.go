@@ -9,16 +9,20 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/rebound/rebound/internal/method"
 )
 
 // A Memo remembers which hosts have answered through one base transport, in which version
 // of HTTP, and for how long they keep an idle connection. It is for the path of a healthy call, where a [Table] would cost a
-// lock. All memos share 32 KiB, in which a host may push out another, so what it
-// says is only a hint.
+// lock. All memos share 32 KiB, in which a host may push out another. Its users
+// must be safe with a host that is forgotten.
 type Memo struct{ salt uint64 }
 
+const byWrite = 0x80
+
 var (
-	memoSlots [4096]atomic.Uint64 // a hash, a byte of seconds and a byte for the major version
+	memoSlots [4096]atomic.Uint64 // a hash, a byte of seconds, the bit byWrite and the major version
 	memoSeed  = maphash.MakeSeed()
 )
 
@@ -39,9 +43,13 @@ func (m Memo) slot(u *url.URL) (slot *atomic.Uint64, hash uint64) {
 // tells nothing. A GET to a known host is spared the look at the headers.
 func (m Memo) Note(req *http.Request, resp *http.Response) {
 	slot, hash := m.slot(req.URL)
-	old, note := slot.Load(), hash|uint64(uint8(resp.ProtoMajor))
-	if old&^0xff00 == note && req.Method == http.MethodGet {
+	old, note := slot.Load(), hash|uint64(resp.ProtoMajor&0x7f)
+	known := old&^(0xff00|byWrite) == note
+	switch {
+	case known && req.Method == http.MethodGet:
 		return
+	case !method.Safe(req.Method), known && old&byWrite != 0:
+		note |= byWrite
 	}
 	if note |= keepAliveSeconds(resp) << 8; note != old && req.Header["Upgrade"] == nil {
 		slot.Store(note)
@@ -75,7 +83,13 @@ func (m Memo) load(u *url.URL) (note uint64, found bool) {
 // Version returns the major version in which the host of u last answered, if it has.
 func (m Memo) Version(u *url.URL) (major int, answered bool) {
 	note, found := m.load(u)
-	return int(note & 0xff), found
+	return int(note & 0x7f), found
+}
+
+// AnsweredAWrite reports whether a request that is not safe has been answered in that version.
+func (m Memo) AnsweredAWrite(u *url.URL) bool {
+	note, _ := m.load(u)
+	return note&byWrite != 0
 }
 
 // KeepAlive returns for how long the host of u says that it keeps an idle connection, or zero.

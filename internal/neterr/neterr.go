@@ -48,6 +48,9 @@ const (
 	CorruptGzip
 )
 
+// ErrBroken gives the kind Broken to an error that wraps it.
+var ErrBroken = errors.New("the stream broke")
+
 // Of returns the kind of err, which is not nil.
 func Of(err error) Kind {
 	if kind := ofType(err); kind != Other {
@@ -80,10 +83,12 @@ func ofType(err error) Kind {
 		}
 		return LookupFailed
 	}
-	if status, ok := proxyStatus(err); ok {
-		return ofProxyStatus(status)
+	if status, ok := errors.AsType[proxyError](err); ok {
+		return ofProxyStatus(int(status))
 	}
 	switch {
+	case errors.Is(err, ErrBroken):
+		return Broken
 	case IsTimeout(err):
 		return Timeout
 	case has[*net.AddrError](err):
@@ -111,10 +116,11 @@ func (k Kind) Permanent() bool {
 }
 
 // BeforeRequest reports whether an error of this kind comes before a server has
-// accepted the request. It speaks only of net/http's last try.
+// accepted the request. It speaks only of net/http's last try. Invalid is not among these,
+// since a body that is longer than it says is found only as it is sent.
 func (k Kind) BeforeRequest() bool {
 	switch k {
-	case Invalid, UnknownName, LookupFailed, BadAddress, Connect, ProxyRefusal, Certificate, Negotiation:
+	case UnknownName, LookupFailed, BadAddress, Connect, ProxyRefusal, Certificate, Negotiation:
 		return true
 	}
 	return false

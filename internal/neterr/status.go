@@ -59,15 +59,6 @@ var statusOfPhrase = func() map[string]int {
 	return statuses
 }()
 
-func proxyStatus(err error) (int, bool) {
-	if status, ok := errors.AsType[proxyError](err); ok {
-		return int(status), true
-	}
-	phrase, _ := phraseOf(err)
-	status, ok := statusOfPhrase[strings.ToLower(phrase)]
-	return status, ok
-}
-
 func ofProxyStatus(status int) Kind {
 	if slices.Contains(defaults.Statuses(), status) {
 		return Connect
@@ -85,16 +76,25 @@ func phraseOf(err error) (string, bool) {
 	return err.Error(), true
 }
 
-// OfSend is [Of] for an error that pool, which may be nil, gave to req. It also knows a proxy that
-// refused in words of its own, with the status lost. That counts as a refusal
-// which lasts, since a wrong password must not be tried again.
+// OfSend is [Of] for an error that a base gave to req in place of a response. pool is the
+// base's, or nil if that is unknown. It also knows a proxy's refusal of which only the words
+// are left. Words that are not a status's own count as a refusal that lasts, since a wrong
+// password must not be tried again.
 func OfSend(err error, pool *http.Transport, req *http.Request) Kind {
 	kind := Of(err)
-	if _, ok := phraseOf(err); kind != Other || !ok || pool == nil || pool.Proxy == nil || req.URL.Scheme != "https" {
+	phrase, ok := phraseOf(err)
+	if kind != Other || !ok || req.URL.Scheme != "https" {
+		return kind
+	}
+	status, standard := statusOfPhrase[strings.ToLower(phrase)]
+	switch {
+	case pool == nil && standard && ofProxyStatus(status) == ProxyRefusal:
+		return ProxyRefusal // and if it was the server's own status, that lasts too
+	case pool == nil || pool.Proxy == nil:
 		return kind
 	}
 	if proxy, _ := pool.Proxy(req); proxy != nil {
-		return ProxyRefusal
+		return ofProxyStatus(status)
 	}
 	return kind
 }

@@ -1,14 +1,15 @@
 package neterr
 
-import "strings"
+import (
+	"errors"
+	"regexp"
+	"strings"
+)
 
 // A Text is a part of an error that net/http or a common base gives no type.
 type Text struct {
 	Part string
 	Kind Kind
-
-	// Unprocessed is set if no server has acted on the request (RFC 9113, section 8.7).
-	Unprocessed bool
 
 	// Foreign is set if it comes from golang.org/x/net/http2 or golang.org/x/oauth2.
 	Foreign bool
@@ -49,9 +50,11 @@ var Texts = []Text{
 	{Part: "connection error: COMPRESSION_ERROR", Kind: Garbled},
 	{Part: "http: server closed idle connection", Kind: HungUp},
 
-	{Part: "REFUSED_STREAM; received from peer", Kind: Broken, Unprocessed: true},
-	{Part: "Server's graceful shutdown GOAWAY", Kind: Broken, Unprocessed: true},
-	{Part: "net/http: cannot rewind body after connection loss", Kind: Broken, Unprocessed: true},
+	{Part: "http2: Transport: cannot retry err", Kind: Broken},
+	{Part: "http2: Transport received", Kind: Broken}, // a GOAWAY
+	{Part: "http2: server sent GOAWAY", Kind: Broken},
+	{Part: "http2: client connection lost", Kind: Broken},
+	{Part: "net/http: cannot rewind body after connection loss", Kind: Broken},
 }
 
 func lookUp(err error) (Text, bool) {
@@ -64,12 +67,24 @@ func lookUp(err error) (Text, bool) {
 	return Text{}, false
 }
 
-// Unprocessed reports whether err promises that no server acted on net/http's
-// last try: the server said so, or it was never written.
+// unprocessed matches the whole of net/http's words for a request that was never written, or
+// that the server did not act on (RFC 9113, section 8.7). A part would not do: a base may
+// quote a response, in which a server quotes an error of its own.
+var unprocessed = regexp.MustCompile(`^(net/http: cannot rewind body after connection loss|` +
+	`(http2: Transport: cannot retry err \[)?` +
+	`(http2: Transport received Server's graceful shutdown GOAWAY|stream error: stream ID \d+; REFUSED_STREAM; received from peer)` +
+	`(] after Request.Body was written; define Request.GetBody to avoid this error)?)$`)
+
+// Unprocessed reports whether err promises that no server acted on net/http's last try.
 func Unprocessed(err error) bool {
-	known, _ := lookUp(err)
-	return known.Unprocessed
+	for inner := err; inner != nil; inner = errors.Unwrap(inner) {
+		err = inner
+	}
+	return err != nil && unprocessed.MatchString(err.Error())
 }
+
+// RefusedStream reports whether a request that is [Unprocessed] was refused on its own.
+func RefusedStream(err error) bool { return strings.Contains(err.Error(), "REFUSED_STREAM") }
 
 // isBadReply comes last, since the same words wrap errors that have a type.
 func isBadReply(err error) bool {

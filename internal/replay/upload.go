@@ -102,6 +102,9 @@ func (u *Upload) Abort(req *http.Request) {
 	u.given.discard()
 }
 
+// Replaced reports whether a hook has put another body in the request.
+func (u *Upload) Replaced() bool { return u.given != u.opened }
+
 // MayResend reports whether the body may be sent again after a server has refused it
 // unprocessed. A stream that was not to be repeated must be still unread.
 func (u *Upload) MayResend() bool {

@@ -2,22 +2,25 @@ package sendonce
 
 import (
 	"hash/maphash"
+	"math/rand/v2"
 	"net/http"
 	"sync/atomic"
 	"time"
 
+	"github.com/rebound/rebound/internal/neterr"
 	"github.com/rebound/rebound/internal/timing"
 )
 
 // resendWaits come before each resend to a host that answers nobody. The first usually
-// follows a GOAWAY, and needs only a new connection.
-var resendWaits = [...]time.Duration{0, 250 * time.Millisecond, 500 * time.Millisecond, time.Second}
+// follows a GOAWAY, and needs only a new connection. Each is changed at random by up to
+// half, or a burst would come back as one, to a connection that takes only so many.
+var resendWaits = [...]time.Duration{0, 250 * time.Millisecond, 2 * time.Second, 8 * time.Second}
 
-// maxResends bounds the resends to a host that does answer others. One that takes 100
-// requests on a connection turns some of 2,000 callers away 20 times.
+// maxResends bounds the resends after GOAWAYs from a host that does answer others. One that
+// takes 100 requests on a connection turns some of 2,000 callers away 20 times.
 const maxResends = 100
 
-// answers counts the answers to disguised requests. Hosts share a counter at random.
+// answers counts the answers to the requests that Send may resend. Hosts share a counter at random.
 var (
 	answers     [256]atomic.Uint32
 	answersSeed = maphash.MakeSeed()
@@ -34,9 +37,10 @@ type resendPause struct {
 	answers   uint32
 }
 
-// wait reports whether there is to be another resend, once it is time for it.
-func (p *resendPause) wait(req *http.Request) bool {
-	if n := answersOf(req).Load(); n != p.answers {
+// wait reports whether there is to be another resend after err, once it is time for it. A
+// refused stream is a server shedding load, and its answers to others do not hurry that.
+func (p *resendPause) wait(req *http.Request, err error) bool {
+	if n := answersOf(req).Load(); n != p.answers && !neterr.RefusedStream(err) {
 		p.answers, p.fruitless = n, 0
 	}
 	if p.resends == maxResends || p.fruitless == len(resendWaits) {
@@ -44,5 +48,5 @@ func (p *resendPause) wait(req *http.Request) bool {
 	}
 	p.resends++
 	p.fruitless++
-	return timing.Sleep(req, resendWaits[p.fruitless-1], nil)
+	return timing.Sleep(req, timing.Scale(resendWaits[p.fruitless-1], 0.5+rand.Float64()), nil)
 }

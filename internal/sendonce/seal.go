@@ -1,10 +1,12 @@
 package sendonce
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
 	"net/http/httptrace"
+	"strings"
 	"sync"
 
 	"github.com/rebound/rebound/internal/respbody"
@@ -26,8 +28,8 @@ type seal struct {
 	req   http.Request
 	trace httptrace.ClientTrace
 
-	mu    sync.Mutex
-	ended bool
+	mu             sync.Mutex
+	ended, sawHost bool
 }
 
 func (s *seal) Err() error {
@@ -40,13 +42,19 @@ func (s *seal) Err() error {
 	return err
 }
 
-func (s *seal) wroteField(name string, _ []string) {
-	if name != ":method" {
+// wroteField must know this request from those that a dialer makes with the same context,
+// to a resolver or a tunnel. A name that is not ASCII is sent in another spelling.
+func (s *seal) wroteField(name string, values []string) {
+	if name != ":authority" && name != ":path" {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.ended {
+	if name == ":authority" {
+		s.sawHost = s.sawHost || values[0] == cmp.Or(s.req.Host, s.req.URL.Host) || strings.Contains(values[0], "xn--")
+	}
+	isLast := name == ":path" && strings.HasSuffix(s.req.URL.RequestURI(), values[0]) || s.req.Method == http.MethodConnect
+	if s.sawHost && isLast && !s.ended {
 		s.req.Body = emptyBody{}
 	}
 }

@@ -15,20 +15,17 @@
 // case itself.
 //
 // The second case is golang/go#77843. Once no supported Go has it, atRiskOverHTTP2 is
-// always false, and the forms sealed and watched can be deleted.
+// always false, and all forms but the first two can be deleted.
 package sendonce
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
-	"maps"
+	"fmt"
 	"net/http"
-	"strings"
 
 	"github.com/rebound/rebound/internal/hostkey"
-	"github.com/rebound/rebound/internal/idemkey"
 	"github.com/rebound/rebound/internal/method"
 	"github.com/rebound/rebound/internal/neterr"
 	"github.com/rebound/rebound/internal/replay"
@@ -55,16 +52,6 @@ type Sender struct {
 	Prove bool
 }
 
-// A form is a way to hand a request to net/http.
-type form uint8
-
-const (
-	asIs      form = iota // net/http will not repeat it unsafely
-	disguised             // net/http cannot repeat it
-	sealed                // the same for one with no body, with no change on the wire
-	watched               // as it is, since HTTP/1 is expected, but stopped if it meets HTTP/2
-)
-
 // Send returns a response with a body, or an error. unsent says that no server can
 // have acted on the request.
 func (s *Sender) Send(req *http.Request) (resp *http.Response, unsent bool, err error) {
@@ -75,87 +62,54 @@ func (s *Sender) Send(req *http.Request) (resp *http.Response, unsent bool, err 
 
 	pool := PoolOf(s.Base, req)
 	out, form := req, s.formOf(req, pool)
-	if form != disguised {
-		out = hideKey(req, pool)
-	}
-	if form == watched && replay.Has(out) && out.GetBody == nil {
-		out, form = req, disguised // which hides the key just as well
+	if pool != nil && !replay.Has(req) && isKeyed(req) {
+		out = withKeyInLowerCase(req)
 	}
 	var pause resendPause
 	for {
 		resp, unsent, err = s.sendIn(form, out, pool)
-		if err == nil {
-			if form == disguised || form == sealed {
-				answersOf(req).Add(1)
-			}
+		switch {
+		case err == nil:
 			if pool != nil || resp.Request != nil && resp.Request.Context() == req.Context() {
 				resp.Request = req // but not over a wrapper's own context, where a tracer's span may be
 			}
+			if form != unchanged {
+				answersOf(req).Add(1)
+			}
 			return resp, false, nil
-		}
-		if !errors.Is(err, errStopped) && !neterr.Unprocessed(err) {
+		case !errors.Is(err, errStopped) && !neterr.Unprocessed(err):
 			return nil, unsent, err
-		}
-		if form == asIs || form != watched && !pause.wait(req) {
-			return nil, true, cmp.Or(context.Cause(req.Context()), err)
-		}
-		if form == watched {
-			form = disguised
-		}
-		if !replay.Has(req) {
-			continue // out has its key hidden
-		}
-		if req.GetBody == nil && !s.Upload.MayResend() {
+		case form == unchanged, form == stoppedOnResend, !s.mayResend(req):
 			return nil, true, err
+		case form == stoppedOnHTTP2:
+			form = unrewindable
+		case !pause.wait(req, err):
+			return nil, true, cmp.Or[error](context.Cause(req.Context()), turnedAwayError(pause.resends+1))
 		}
-		if out = s.Rewound(req); out == nil {
+		if out = s.Rewound(out); out == nil {
 			return nil, true, err
 		}
 	}
 }
 
-func (s *Sender) formOf(req *http.Request, pool *http.Transport) form {
-	hasBody := replay.Has(req)
-	stream := hasBody && req.GetBody == nil
-	if stream && s.Upload == nil || !stream && !atRiskOverHTTP2(req) {
-		return asIs
-	}
-	major, answered := s.Hosts.Version(req.URL)
-	switch {
-	case req.URL.Scheme == "https":
-	case pool != nil && pool.Protocols != nil && pool.Protocols.UnencryptedHTTP2() && !pool.Protocols.HTTP1():
-		major = 2
-	case pool != nil, answered && major != 2: // without TLS, the version is not negotiated
-		return asIs
-	}
-	// Over HTTP/1 a disguise has a price. A request that could not be written to an idle
-	// connection is not sent again, one with no body is chunked, and a wrapper finds no GetBody.
-	switch {
-	case !hasBody && pool != nil:
-		return sealed
-	case stream, major == 2, hasBody && major != 1 && (pool != nil || answered):
-		return disguised
-	}
-	return watched
+// A turnedAwayError ends the resends of a request, after so many sends. A transport further
+// out does not begin them again.
+type turnedAwayError int
+
+func (e turnedAwayError) Error() string {
+	return fmt.Sprintf("the HTTP/2 server turned the request away %d times, and did not process it", int(e))
 }
 
-// atRiskOverHTTP2 reports whether a second copy of req would do harm, or get an answer
-// that the first has caused.
-func atRiskOverHTTP2(req *http.Request) bool {
-	h := req.Header
-	switch {
-	case method.Safe(req.Method):
-		return false
-	case method.Idempotent(req.Method) && h["If-Match"] == nil && h["If-None-Match"] == nil && h["If-Unmodified-Since"] == nil:
-		return false
-	}
-	return h["Upgrade"] == nil && (req.Body != nil || req.ContentLength == 0) // HTTP/2 rejects the others
+func (turnedAwayError) Unwrap() error { return neterr.ErrBroken }
+
+func (s *Sender) mayResend(req *http.Request) bool {
+	return s.CanRewind(req) && (!replay.Has(req) || req.GetBody != nil || s.Upload.MayResend())
 }
 
 func (s *Sender) sendIn(form form, req *http.Request, pool *http.Transport) (resp *http.Response, unsent bool, err error) {
 	// net/http may close a body that it has not read, and go on to send it.
-	mayStop := form == watched || form == disguised && !replay.SurvivesClose(req)
-	if form == disguised {
+	mayStop := form == stoppedOnHTTP2 || form == stoppedOnResend || form == unrewindable && !replay.SurvivesClose(req)
+	if form == unrewindable {
 		req = new(*req)
 		req.GetBody = nil
 		if !replay.Has(req) {
@@ -164,10 +118,10 @@ func (s *Sender) sendIn(form form, req *http.Request, pool *http.Transport) (res
 	}
 	var w *watcher
 	if mayStop || s.Prove {
-		w, req = watch(req, mayStop, form == watched, pool == nil)
+		w, req = watch(req, form, mayStop, pool == nil)
 		_, w.knownHost = s.Hosts.Version(req.URL)
 	}
-	if form == sealed {
+	if form == bodyAddedLate {
 		return w.finish(s.sendSealed(req))
 	}
 	return w.finish(s.roundTrip(req))
@@ -213,31 +167,6 @@ func (s *Sender) Rewound(req *http.Request) *http.Request {
 	return again
 }
 
-// hideKey returns req, or a copy that net/http will not resend because of its key. One
-// with no body gets the name of the header in lower case, which is the same to a
-// server, but would hide it from an unknown wrapper too.
-func hideKey(req *http.Request, pool *http.Transport) *http.Request {
-	h, hasBody := req.Header, replay.Has(req)
-	_, keyed := h[idemkey.Header]
-	if _, legacy := h[idemkey.LegacyHeader]; !keyed && !legacy || method.Safe(req.Method) ||
-		hasBody && req.GetBody == nil || !hasBody && pool == nil {
-		return req
-	}
-	hidden := new(*req)
-	if hasBody {
-		hidden.GetBody = nil
-		return hidden
-	}
-	hidden.Header = maps.Clone(h)
-	for _, name := range [...]string{idemkey.Header, idemkey.LegacyHeader} {
-		if key, ok := h[name]; ok {
-			delete(hidden.Header, name)
-			hidden.Header[strings.ToLower(name)] = key
-		}
-	}
-	return hidden
-}
-
 // PoolOf returns the pool that base sends req through, or nil if that is unknown.
 func PoolOf(base http.RoundTripper, req *http.Request) *http.Transport {
 	if relay, ok := base.(Relay); ok {
@@ -246,9 +175,3 @@ func PoolOf(base http.RoundTripper, req *http.Request) *http.Transport {
 	pool, _ := base.(*http.Transport)
 	return pool
 }
-
-// emptyBody is not http.NoBody, which net/http knows that it can send again.
-type emptyBody struct{}
-
-func (emptyBody) Read([]byte) (int, error) { return 0, io.EOF }
-func (emptyBody) Close() error             { return nil }

@@ -5,28 +5,30 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptrace"
 	"sync/atomic"
 
+	"github.com/rebound/rebound/internal/neterr"
 	"github.com/rebound/rebound/internal/respbody"
 )
 
 var (
 	errStopped   = errors.New("the HTTP/2 connection could not take the request")
-	errNotResent = errors.New("the HTTP/2 server reset the stream or went away, and may have processed the request")
+	errNotResent = fmt.Errorf("%w: the HTTP/2 server reset it or went away, and may have processed the request", neterr.ErrBroken)
 )
 
 // A watcher follows the connections of one send, and can stop it as it gets one. HTTP/2
 // looks at the context before it writes a request's headers, so nothing then leaves.
 type watcher struct {
-	trace      httptrace.ClientTrace
-	ctx        context.Context
-	stop       context.CancelCauseFunc // nil if it only watches
-	rewindable bool                    // net/http could send the request again
-	authority  string
-	hasParent  bool // that can end, and so keeps track of ctx
-	knownHost  bool
+	trace     httptrace.ClientTrace
+	ctx       context.Context
+	stop      context.CancelCauseFunc // nil if it only watches
+	form      form
+	authority string
+	hasParent bool // that can end, and so keeps track of ctx
+	knownHost bool
 
 	asked, connected atomic.Bool
 
@@ -36,8 +38,8 @@ type watcher struct {
 }
 
 // watch returns a watcher, and the request to send. wrapped says that the base is unknown.
-func watch(req *http.Request, mayStop, rewindable, wrapped bool) (*watcher, *http.Request) {
-	w := &watcher{ctx: req.Context(), rewindable: rewindable, hasParent: req.Context().Done() != nil, authority: cmp.Or(req.Host, req.URL.Host)}
+func watch(req *http.Request, form form, mayStop, wrapped bool) (*watcher, *http.Request) {
+	w := &watcher{ctx: req.Context(), form: form, hasParent: req.Context().Done() != nil, authority: cmp.Or(req.Host, req.URL.Host)}
 	w.trace.GetConn, w.trace.GotConn = func(string) { w.asked.Store(true) }, w.gotConn
 	if mayStop {
 		w.ctx, w.stop = context.WithCancelCause(w.ctx)
@@ -50,7 +52,7 @@ func watch(req *http.Request, mayStop, rewindable, wrapped bool) (*watcher, *htt
 
 func (w *watcher) wroteField(name string, values []string) {
 	w.wrote.Store(true)
-	if w.rewindable && name == ":authority" && values[0] == w.authority {
+	if w.form != unrewindable && name == ":authority" && values[0] == w.authority {
 		w.wroteHTTP2.Store(true)
 	}
 }
@@ -60,11 +62,11 @@ func (w *watcher) gotConn(info httptrace.GotConnInfo) {
 	switch {
 	case w.stop == nil:
 	case w.wroteHTTP2.Load():
-		w.stop(errNotResent) // too late for a disguise, and net/http does not say why it resends
+		w.stop(errNotResent) // too late for another form, and net/http does not say why it resends
 	case w.wrote.Load():
-	case w.rewindable && isHTTP2(info):
+	case w.form == stoppedOnHTTP2 && isHTTP2(info):
 		w.stop(errStopped)
-	case !w.rewindable && again:
+	case w.form == unrewindable && again:
 		w.stop(errStopped) // the first connection was full, and net/http has closed the body
 	}
 }

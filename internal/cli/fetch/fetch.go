@@ -148,7 +148,7 @@ func (f *command) fetch(ctx context.Context, cmd *cobra.Command, rawURL string) 
 	options = append(options, rebound.WithListener(stderr.listener()), rebound.WithListener(keepRecord))
 	transport := rebound.NewTransport(base, options...)
 
-	req, err := f.request.Build(rebound.Override(ctx, f.policy.Overrides...), rawURL, cmd.InOrStdin())
+	req, err := f.request.Build(rebound.Override(base.traced(ctx), f.policy.Overrides...), rawURL, cmd.InOrStdin())
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -20,6 +21,8 @@ import (
 	"github.com/rebound/rebound/internal/cli/exit"
 	"github.com/rebound/rebound/internal/credential"
 	"github.com/rebound/rebound/internal/dial"
+	"github.com/rebound/rebound/internal/replay"
+	"github.com/rebound/rebound/internal/sendonce"
 )
 
 // connectionFlags are the flags that set up the base transport.
@@ -58,26 +61,41 @@ var errHandshake = errors.New("TLS handshake")
 
 // A wire lies beneath the retries, where it sees each attempt as it is sent.
 type wire struct {
-	pool              http.RoundTripper
+	pool              *http.Transport
 	stderr            *console
 	verbose, progress bool
+
+	latest          atomic.Pointer[http.Request]
+	handshakeFailed atomic.Bool
+}
+
+var _ sendonce.Relay = (*wire)(nil)
+
+// PoolFor makes w a [sendonce.Relay], which must not copy a request that has no body. That is
+// why its trace is in the context of the whole call.
+func (w *wire) PoolFor(*http.Request) *http.Transport { return w.pool }
+
+// traced returns the context for the requests that go through w.
+func (w *wire) traced(ctx context.Context) context.Context {
+	trace := &httptrace.ClientTrace{
+		TLSHandshakeDone: func(_ tls.ConnectionState, err error) { w.handshakeFailed.Store(err != nil) },
+	}
+	if w.verbose {
+		w.showRequests(trace)
+	}
+	return httptrace.WithClientTrace(ctx, trace)
 }
 
 func (w *wire) RoundTrip(req *http.Request) (*http.Response, error) {
-	var handshakeFailed atomic.Bool
-	trace := &httptrace.ClientTrace{
-		TLSHandshakeDone: func(_ tls.ConnectionState, err error) { handshakeFailed.Store(err != nil) },
-	}
-	if w.verbose {
-		w.showRequest(trace, req)
-	}
-	sent := req.WithContext(httptrace.WithClientTrace(req.Context(), trace))
-	if w.progress && req.Body != nil {
-		sent.Body = w.stderr.track("uploading", req.Body, req.ContentLength)
+	w.latest.Store(req)
+	w.handshakeFailed.Store(false)
+	if w.progress && replay.Has(req) {
+		req = new(*req)
+		req.Body = w.stderr.track("uploading", req.Body, req.ContentLength)
 	}
 
-	resp, err := w.pool.RoundTrip(sent)
-	if err != nil && handshakeFailed.Load() {
+	resp, err := w.pool.RoundTrip(req)
+	if err != nil && w.handshakeFailed.Load() {
 		err = fmt.Errorf("%w: %w", errHandshake, err) // a hang-up in it is a bare EOF
 	}
 	if err == nil && resp.Body != http.NoBody {
@@ -107,10 +125,10 @@ func (b markedBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// showRequest makes trace print the headers that are really written.
-func (w *wire) showRequest(trace *httptrace.ClientTrace, req *http.Request) {
+// showRequests makes trace print the headers that are really written.
+func (w *wire) showRequests(trace *httptrace.ClientTrace) {
 	trace.GotConn = func(conn httptrace.GotConnInfo) {
-		how := "connected to"
+		req, how := w.latest.Load(), "connected to"
 		if conn.Reused {
 			how = "still connected to"
 		}
