@@ -285,3 +285,11 @@ func TestAConfigFileBringsItsEndpoints(t *testing.T) {
 	file := clitest.TempFile(t, "rebound.yaml", "routes: [{name: orders, endpoints: ['http://"+testenv.FreeAddr(t)+"', '"+scripted(t, stepOK).URL+"']}]")
 	assert.Equal(t, "hello", clitest.Run(t, "fetch", "--config", file, "http://orders/7").Stdout)
 }
+
+func TestAnEmptyPostOverHTTP2HasItsLength(t *testing.T) {
+	server := reboundtest.NewHTTP2Server()
+	defer server.Close()
+	got := clitest.RunWith(t.Context(), strings.NewReader(""), quickFetch("-k", "-X", "POST", server.URL)...)
+	assert.Zero(t, got.Code, got.Stderr)
+	assert.Equal(t, "0", server.Requests()[0].Header.Get("Content-Length"))
+}
