@@ -33,6 +33,9 @@ type Attempt struct {
 	// of the call to its end.
 	Duration, Elapsed time.Duration
 
+	// Waited is how long it stood in line for the [Budget], before it was sent.
+	Waited time.Duration
+
 	// RetryAfter is how long the server, or a guard, asked to be left alone.
 	RetryAfter time.Duration
 

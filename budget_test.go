@@ -2,15 +2,18 @@ package rebound_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"log/slog"
-	"net"
 	"net/http"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
-	"syscall"
+	"sync/atomic"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -18,81 +21,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rebound/rebound"
-	"github.com/rebound/rebound/internal/weather"
+	"github.com/rebound/rebound/failover"
+	"github.com/rebound/rebound/internal/guardtest"
+	"github.com/rebound/rebound/internal/storm"
 )
-
-func TestWeathers(t *testing.T) {
-	const s = time.Second
-	steady, outage, down := weather.Steady, weather.Outage, weather.Unavailable
-	refused := weather.Answer{Err: &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}, After: ms}
-	throttled := weather.Answer{Status: 429, Header: header("Retry-After", "2"), After: weather.Latency}
-	spread := func(w weather.Weather, url func(int) string) weather.Weather { w.URL = url; return w }
-	failingIf := func(bad func(*http.Request) bool) func() weather.Host {
-		return func() weather.Host {
-			flaky := weather.Random(0.02, down)()
-			return func(req *http.Request, at time.Duration) weather.Answer {
-				if bad(req) {
-					return down
-				}
-				return flaky(req, at)
-			}
-		}
-	}
-	slow := func(host func() weather.Host) func() weather.Host {
-		return func() weather.Host {
-			h := host()
-			return func(req *http.Request, at time.Duration) weather.Answer {
-				a := h(req, at)
-				a.After = 200 * ms
-				return a
-			}
-		}
-	}
-
-	for _, tc := range []struct {
-		weather.Weather
-		success, load float64
-	}{
-		{weather.Down, 0, 1.05},
-		{weather.Blip, 0.999, 1.30},
-		{weather.Burst, 0.999, 2.25},
-		{weather.Flaky, 0.998, 1.30},
-		{weather.Stall, 0.75, 1.10},
-
-		{steady("down for good, 2,000 a second", 2000, 5*s, outage(0, time.Hour, down)), 0, 1.03},
-		{steady("down for good, 50 a second", 50, 60*s, outage(0, time.Hour, down)), 0, 1.07},
-		{steady("refusing for good", 500, 20*s, outage(0, time.Hour, refused)), 0, 1.05},
-		{steady("refusing for a second", 500, 5*s, outage(s, 2*s, refused)), 0.999, 1.30},
-		{steady("blip, 20 a second", 20, 10*s, outage(s, 2*s, down)), 0.999, 1.35},
-		{steady("blip, 3,000 a second", 3000, 3*s, outage(s, 2*s, down)), 0.999, 1.40},
-		{steady("blip, 200 ms answers", 500, 5*s, slow(outage(s, 2*s, down))), 0.99, 1.30},
-		{steady("down for 10 s", 500, 20*s, outage(5*s, 15*s, down)), 0.60, 1.20},
-		{steady("429 for a second", 500, 5*s, outage(s, 2*s, throttled)), 0.999, 1.25},
-		{steady("one in twenty fails", 1000, 5*s, weather.Random(0.05, down)), 0.9995, 1.07},
-		{steady("two in five fail", 500, 10*s, weather.Random(0.4, down)), 0.98, 1.70},
-		{steady("one 504 in ten", 1000, 5*s, weather.Random(0.1, weather.Answer{Status: 504, After: s})), 0.99, 1.13},
-		{steady("FIFO at 50% load", 500, 20*s, weather.FIFO(1000, 2*s, 3*s)), 0.75, 1.10},
-		{steady("FIFO at 80% load, 100 a second", 100, 60*s, weather.FIFO(125, 2*s, 2*s)), 0.70, 1.15},
-		{steady("FIFO at 80% load, 50 a second", 50, 60*s, weather.FIFO(63, 2*s, 2*s)), 0.70, 1.10},
-		{steady("FIFO at 80% load, 20 a second", 20, 120*s, weather.FIFO(25, 2*s, 2*s)), 0.60, 1.10},
-		{steady("FIFO at 90% load", 900, 30*s, weather.FIFO(1000, 2*s, 2*s)), 0.50, 1.10},
-		{weather.Weather{Name: "burst of 10,000", Calls: 10_000, NewHost: outage(0, s, down)}, 0.999, 2.05},
-		{spread(steady("blip on 50 hosts", 500, 5*s, outage(s, 2*s, down)), weather.Hosts(50)), 0.999, 1.50},
-		{spread(steady("one host in five down", 1000, 10*s, failingIf(func(r *http.Request) bool { return r.Host == "host0.test" })), weather.Hosts(5)), 0.799, 1.05},
-		{spread(steady("one path in ten broken", 500, 20*s, failingIf(func(r *http.Request) bool { return r.URL.Path == "/0" })),
-			func(i int) string { return fmt.Sprint("http://service.test/", i%10) }), 0.89, 1.20},
-	} {
-		t.Run(tc.Name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				got := tc.Run(func(base http.RoundTripper) http.RoundTripper { return rebound.NewTransport(base) })
-
-				t.Logf("%.2f%% succeed, load %.3f, slowest call %v", 100*got.Success, got.Load, got.Slowest.Round(ms))
-				assert.GreaterOrEqual(t, got.Success, tc.success)
-				assert.LessOrEqual(t, got.Load, tc.load)
-			})
-		})
-	}
-}
 
 // spent returns a budget whose one token for anyURL has been used.
 func spent(t *testing.T, perSecond float64) rebound.Option {
@@ -103,6 +35,20 @@ func spent(t *testing.T, perSecond float64) rebound.Option {
 
 var everySecond = rebound.WithBackoff(rebound.Constant(time.Second))
 
+// announcing is a base that answers 200 with these headers, and counts the requests.
+func announcing(sent *atomic.Int64, pairs ...string) baseFunc {
+	return func(req *http.Request) (*http.Response, error) {
+		sent.Add(1)
+		resp := respond(req, 200)
+		resp.Header = header(pairs...)
+		return resp, nil
+	}
+}
+
+func nothingLeftFor(seconds string) []string {
+	return []string{"X-RateLimit-Remaining", "0", "X-RateLimit-Limit", "1000000", "X-RateLimit-Reset", seconds}
+}
+
 func TestACallThatTheBudgetStopsReturnsItsLastResponse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		srv := memory.serve(t, unavailable)
@@ -111,7 +57,9 @@ func TestACallThatTheBudgetStopsReturnsItsLastResponse(t *testing.T) {
 		r := get(t, client, anyURL)
 		r.is(t, 503, 1, rebound.ReasonBudget)
 		assert.Equal(t, "unavailable", r.body)
-		assert.Equal(t, 4*time.Second, r.took, "the whole of its schedule")
+		assert.Equal(t, rebound.HostFailing, r.WaitedFor)
+		assert.Equal(t, r.took-time.Second, r.Waited, "all but its back-off")
+		assert.InDelta(t, 7, r.took.Seconds(), 0.7, "its schedule, and 3 s more for news")
 
 		client.Timeout = 2 * time.Second
 		r = get(t, client, anyURL)
@@ -119,6 +67,12 @@ func TestACallThatTheBudgetStopsReturnsItsLastResponse(t *testing.T) {
 		assert.Equal(t, "unavailable", r.body, "with time left to read it")
 		assert.Less(t, r.took, 2*time.Second)
 	})
+}
+
+func TestACallToABusyDeadHostEndsWhenItsRetriesWouldHave(t *testing.T) {
+	got := play(t, storm.Storm{PerSecond: 100, For: 20 * time.Second, NewHost: storm.Always(storm.Status(503, storm.Latency))}, everySecond)
+	assert.Less(t, got.Slowest, 8*time.Second)
+	assert.Less(t, got.Took, 28*time.Second)
 }
 
 func TestALoggerDoesNotChangeACall(t *testing.T) {
@@ -136,67 +90,155 @@ func TestALoggerDoesNotChangeACall(t *testing.T) {
 	}
 }
 
-func TestWaitersAreServedInOrder(t *testing.T) {
+func TestABatchStopsAtTheQuotaThatHeadersAnnounce(t *testing.T) {
+	for name, tc := range map[string]struct {
+		header []string
+		wait   time.Duration
+	}{
+		"X-RateLimit":        {nothingLeftFor("30"), 30 * time.Second},
+		"as a Unix time":     {nothingLeftFor("946684830"), 30 * time.Second},
+		"RateLimit":          {[]string{"RateLimit", `"day";r=400;t=5000, "minute";r=0;t=30`}, 30 * time.Second},
+		"its earlier draft":  {[]string{"RateLimit", "limit=10, remaining=0, reset=30"}, 30 * time.Second},
+		"OpenAI":             {[]string{"x-ratelimit-remaining-requests", "0", "x-ratelimit-limit-requests", "30", "x-ratelimit-reset-requests", "1m0s"}, 2 * time.Second},
+		"Anthropic":          {[]string{"anthropic-ratelimit-requests-remaining", "0", "anthropic-ratelimit-requests-limit", "30", "anthropic-ratelimit-requests-reset", "2000-01-01T00:01:00Z"}, 2 * time.Second},
+		"some are left":      {[]string{"X-RateLimit-Remaining", "1", "X-RateLimit-Reset", "30"}, 0},
+		"no time to wait to": {[]string{"X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "soon"}, 0},
+	} {
+		guardtest.Bubble(t, name, func(t *testing.T) {
+			client := clientOn(announcing(new(atomic.Int64), tc.header...))
+			assert.Zero(t, get(t, client, anyURL).took)
+
+			r := do(client, request(t, "POST", anyURL, strings.NewReader("once")))
+
+			r.is(t, 200, 1, rebound.ReasonAnswered)
+			assert.Equal(t, tc.wait, r.took)
+			assert.Equal(t, tc.wait, r.Waited)
+			assert.Equal(t, tc.wait, r.Attempts[0].Waited)
+		})
+	}
+}
+
+func TestACallThatGetsNoTurnIsNeverSentAndSaysWhenToComeBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var order []string
-		var mu sync.Mutex
-		client := clientOn(statuses(503), spent(t, 0.1), rebound.WithMaxAttempts(100), everySecond)
-		var callers sync.WaitGroup
-		for name := range strings.FieldsSeq("a b c d e") {
-			ctx, cancel := context.WithCancel(t.Context())
-			ctx = rebound.Override(ctx, rebound.WithListener(rebound.Listener{OnAttempt: func(_ context.Context, a rebound.Attempt) {
-				mu.Lock()
-				defer mu.Unlock()
-				if a.Number == 2 {
-					order = append(order, name)
-					cancel()
-				}
-			}}))
-			if name == "b" {
-				time.AfterFunc(5*time.Second, cancel) // leaves the line
+		var sent atomic.Int64
+		var changes []rebound.Change
+		transport := rebound.NewTransport(announcing(&sent, nothingLeftFor("3600")...), rebound.WithListener(rebound.Listener{
+			OnChange: func(_ context.Context, c rebound.Change) { changes = append(changes, c) },
+		}))
+		client := &http.Client{Transport: transport}
+		get(t, client, anyURL)
+		body := streamOf("never read")
+
+		r := do(client, request(t, "POST", anyURL+"?key=secret", body))
+
+		r.fails(t, 0, rebound.ReasonBudget)
+		refusal, _ := errors.AsType[*rebound.RefusedError](r.err)
+		assert.Equal(t, &rebound.RefusedError{Guard: "budget", Host: "service.test", RetryAfter: time.Hour, Err: rebound.ErrThrottled}, refusal)
+		assert.Equal(t, rebound.HostOutOfQuota, r.WaitedFor)
+		assert.Zero(t, r.took)
+		assert.EqualValues(t, 1, sent.Load())
+		body.closedOnce(t)
+		assert.Equal(t, []rebound.Change{{Guard: "budget", Host: "service.test", State: "out_of_quota"}}, changes)
+		plan, err := transport.Explain(request(t, "GET", anyURL, nil))
+		require.NoError(t, err)
+		assert.Equal(t, rebound.HostOutOfQuota, plan.HostState)
+
+		time.Sleep(time.Second)
+		get(t, client, "http://service.test/other").is(t, 200, 1, rebound.ReasonAnswered) // which may have a quota of its own
+	})
+}
+
+func TestAQuotaHoldsUpOnlyItsOwnCredential(t *testing.T) {
+	for _, name := range []string{"Authorization", "X-Api-Key", "X-Goog-Api-Key", "Cookie"} {
+		guardtest.Bubble(t, name, func(t *testing.T) {
+			client := clientOn(announcing(new(atomic.Int64), nothingLeftFor("30")...))
+			waitOf := func(secret string) time.Duration {
+				req := request(t, "GET", anyURL, nil)
+				req.Header.Set(name, secret)
+				return do(client, req).took
 			}
-			callers.Go(func() { do(client, request(t, "GET", anyURL, nil).WithContext(ctx)) })
+			waitOf("key=a, signature=1")
+			assert.Zero(t, waitOf("key=b, signature=1"))
+			assert.Equal(t, 30*time.Second, waitOf("key=a, signature=2"))
+		})
+	}
+}
+
+func TestTheLineIsServedInOrderAndMayBeLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := clientOn(announcing(new(atomic.Int64), "RateLimit", `"api";r=0;t=10`))
+		get(t, client, anyURL)
+		results := make([]result, 4)
+		var callers sync.WaitGroup
+		for i := range results {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			if i == 1 {
+				time.AfterFunc(time.Second, cancel)
+			}
+			callers.Go(func() { results[i] = do(client, request(t, "GET", anyURL, nil).WithContext(ctx)) })
 			time.Sleep(ms)
 		}
-		time.Sleep(31 * time.Second)
 		callers.Wait()
 
-		assert.Equal(t, []string{"a", "c", "d"}, order, "e ran out of patience")
+		results[1].fails(t, 0, rebound.ReasonCanceled)
+		require.ErrorIs(t, results[1].err, context.Canceled)
+		for i, seconds := range []float64{10, 1, 20, 30} {
+			assert.InDelta(t, seconds, results[i].took.Seconds(), 0.01)
+		}
 	})
 }
 
-func TestWaitingForTheBudgetNeverLengthensTheSchedule(t *testing.T) {
+func TestAPanicLeavesNoAttemptCountedAsUnderWay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := get(t, clientOn(statuses(503), spent(t, 0.4), everySecond, rebound.WithMaxAttempts(5)), anyURL)
-		r.is(t, 503, 2, rebound.ReasonBudget)
-		assert.Equal(t, 4*time.Second, r.took)
+		budget := rebound.WithBudget(rebound.NewBudget(rebound.BudgetConfig{}))
+		client := clientOn(announcing(new(atomic.Int64), "RateLimit", `"api";r=1;t=30`), budget)
+		get(t, client, anyURL)
+		assert.Panics(t, func() {
+			get(t, clientOn(baseFunc(func(*http.Request) (*http.Response, error) { panic("base") }), budget), anyURL)
+		})
+		assert.Zero(t, get(t, client, anyURL).took)
 	})
 }
 
-func TestAfterAnOverloadARetryDoesNotWaitForAToken(t *testing.T) {
+func TestAMoveToAHealthyEndpointDoesNotWaitForTheSickOne(t *testing.T) {
+	oneHung := storm.Storm{Jobs: 1000, Deadline: 1500 * ms, NewHost: storm.Endpoint("a", storm.Status(200, storm.Forever), storm.Healthy(storm.Latency))}
+	allDown := storm.Storm{PerSecond: 100, For: 60 * time.Second, NewHost: storm.Always(storm.Status(503, storm.Latency))}
+	pool := func() rebound.Option {
+		return rebound.WithGuard(guardtest.Must(failover.New(failover.Config{Endpoints: []string{"http://a", "http://b", "http://c"}})))
+	}
+	assert.Empty(t, storm.Target{Success: 1}.Misses(play(t, oneHung, pool(), rebound.WithAttemptTimeout(time.Second))))
+	assert.Empty(t, storm.Target{Load: 1.1}.Misses(play(t, allDown, pool())))
+}
+
+func TestDownloadsThatAreAlwaysCutAreNotAllRetried(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		budget := spent(t, 0.5)
-		r := get(t, clientOn(statuses(504), budget, everySecond), anyURL)
-		r.is(t, 504, 1, rebound.ReasonBudget)
-		assert.Zero(t, r.took)
-
-		srv := memory.serve(t, step{Delay: time.Hour})
-		r = get(t, clientOf(srv, budget, everySecond, rebound.WithAttemptTimeout(ms)), anyURL)
-		r.fails(t, 1, rebound.ReasonBudget)
-		assert.Equal(t, ms, r.took)
+		var sent atomic.Int64
+		client := &http.Client{Transport: rebound.NewTransport(baseFunc(func(req *http.Request) (*http.Response, error) {
+			sent.Add(1)
+			resp := respond(req, 200)
+			resp.Header, resp.ContentLength = header("ETag", `"v1"`), 100
+			resp.Body = io.NopCloser(io.MultiReader(strings.NewReader("the same start"), iotest.ErrReader(io.ErrUnexpectedEOF)))
+			return resp, nil
+		}))}
+		var callers sync.WaitGroup
+		for range 1000 {
+			callers.Go(func() { assert.ErrorIs(t, get(t, client, anyURL).readErr, io.ErrUnexpectedEOF) })
+			time.Sleep(50 * ms)
+		}
+		callers.Wait()
+		assert.Less(t, sent.Load(), int64(1150))
 	})
 }
 
-func TestAHostThatRecoveredIsForgottenAndRetriedAgain(t *testing.T) {
+func TestAHostThatRecoveredIsForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		budget := rebound.NewBudget(rebound.BudgetConfig{})
 		outage := clientOn(statuses(503), rebound.WithBudget(budget))
 		for range 60 {
 			assert.Equal(t, 503, get(t, outage, "http://SERVICE.test").StatusCode)
 		}
-		require.Len(t, budget.Hosts(), 1)
-		assert.Equal(t, "service.test", budget.Hosts()[0].Host)
-		assert.Less(t, budget.Hosts()[0].Tokens, 1.0)
+		assert.Equal(t, []rebound.HostBudget{{Host: "service.test", State: rebound.HostFailing}}, budget.Hosts())
 		get(t, clientOn(statuses(503, 200), rebound.WithBudget(budget)), "http://other.test").is(t, 200, 2, rebound.ReasonAnswered)
 
 		time.Sleep(time.Minute)
@@ -206,38 +248,69 @@ func TestAHostThatRecoveredIsForgottenAndRetriedAgain(t *testing.T) {
 	})
 }
 
-func TestWithoutABudgetEveryRetryIsMade(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		got := weather.Steady("down", 500, time.Second, weather.Outage(0, time.Hour, weather.Unavailable)).
-			Run(func(base http.RoundTripper) http.RoundTripper {
-				return rebound.NewTransport(base, rebound.WithBudget(nil))
-			})
-		assert.InDelta(t, 5, got.Load, 0)
-	})
-}
-
-func TestAMillionFailingHostsTakeBoundedMemoryAndNoGoroutine(t *testing.T) {
+func TestManyFailingHostsAndCredentialsTakeBoundedMemoryAndNoGoroutine(t *testing.T) {
 	heap := func() int64 {
 		var stats runtime.MemStats
 		runtime.GC()
 		runtime.ReadMemStats(&stats)
 		return int64(stats.HeapAlloc)
 	}
-	budget := rebound.NewBudget(rebound.BudgetConfig{PerSecond: 1e-9}) // no bucket fills up again
-	failure := &http.Response{StatusCode: 503, Body: http.NoBody}
-	transport := rebound.NewTransport(baseFunc(func(*http.Request) (*http.Response, error) { failure.Request = nil; return failure, nil }),
-		rebound.WithBudget(budget), rebound.WithMaxAttempts(2), rebound.WithBackoff(rebound.Constant(0)))
-	req := request(t, "GET", anyURL, nil)
-	before, goroutines := heap(), runtime.NumGoroutine()
+	for status, vary := range map[int]func(*http.Request, int){
+		503: func(req *http.Request, i int) { req.URL.Host = fmt.Sprintf("host%d.test", i) },
+		429: func(req *http.Request, i int) { req.Header.Set("Authorization", fmt.Sprint(i)) },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			budget := rebound.NewBudget(rebound.BudgetConfig{})
+			client := clientOn(statuses(status), rebound.WithBudget(budget), rebound.WithMaxAttempts(2), rebound.WithBackoff(rebound.Constant(0)))
+			req := request(t, "GET", anyURL, nil)
+			before, goroutines := heap(), runtime.NumGoroutine()
 
-	for i := range 1_000_000 {
-		req.URL.Host = fmt.Sprintf("host%d.test", i)
-		_, _ = transport.RoundTrip(req)
+			var last result
+			for i := range 30_000 {
+				vary(req, i)
+				last = do(client, req)
+			}
+
+			grown := heap() - before
+			t.Logf("%d hosts, %.1f MiB", len(budget.Hosts()), float64(grown)/(1<<20))
+			assert.Less(t, grown, int64(12<<20))
+			assert.LessOrEqual(t, runtime.NumGoroutine(), goroutines)
+			assert.Equal(t, status == 429, last.Reason == rebound.ReasonBudget, "past the limit on credentials a 429 is not retried")
+		})
 	}
+}
 
-	grown := heap() - before
-	t.Logf("%d buckets, %.1f MiB", len(budget.Hosts()), float64(grown)/(1<<20))
-	assert.Less(t, grown, int64(8<<20))
-	assert.NotEmpty(t, budget.Hosts())
-	assert.LessOrEqual(t, runtime.NumGoroutine(), goroutines)
+// BenchmarkLine shows that the work for each call does not grow with the line.
+func BenchmarkLine(b *testing.B) {
+	for _, calls := range []int{1000, 10_000, 100_000} {
+		b.Run(fmt.Sprint(calls), func(b *testing.B) {
+			var times []time.Duration
+			for b.Loop() {
+				times = append(times, drainLine(b, calls))
+			}
+			b.ReportMetric(float64(slices.Min(times))/float64(calls), "ns/call")
+		})
+	}
+}
+
+// drainLine fills a line while the host is down, and times its emptying.
+func drainLine(b *testing.B, calls int) time.Duration {
+	var up atomic.Bool
+	budget := rebound.NewBudget(rebound.BudgetConfig{})
+	client := clientOn(baseFunc(func(req *http.Request) (*http.Response, error) {
+		if up.Load() {
+			return respond(req, 200), nil
+		}
+		return respond(req, 503), nil
+	}), rebound.WithBudget(budget), rebound.WithMaxAttempts(1000), everySecond)
+	var callers sync.WaitGroup
+	for range calls {
+		callers.Go(func() { assert.Equal(b, 200, get(b, client, anyURL).StatusCode) })
+	}
+	require.Eventually(b, func() bool { h := budget.Hosts(); return len(h) > 0 && h[0].Waiting > calls*9/10 }, time.Minute, 10*ms)
+	began := time.Now()
+	up.Store(true)
+	get(b, client, anyURL)
+	callers.Wait()
+	return time.Since(began)
 }

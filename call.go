@@ -29,9 +29,9 @@ type call struct {
 	start     time.Duration
 	resume    bool // it asks for the rest of a download
 
-	retries   int           // waits so far: the place in the back-off schedule
-	queued    time.Duration // spent waiting for the budget, and taken off later waits
-	uncertain *try          // the latest earlier write that may have been applied
+	retries   int  // waits so far: the place in the back-off schedule
+	uncertain *try // the latest earlier write that may have been applied
+	turns     turns
 
 	granted atomic.Int64 // the highest attempt number given out
 	sends   atomic.Int64 // attempts that reached the base transport
@@ -39,7 +39,9 @@ type call struct {
 }
 
 func newCall(t *Transport, p *policy, req *http.Request, start time.Duration) *call {
-	return &call{transport: t, policy: p, caller: req, req: req, start: start}
+	c := &call{transport: t, policy: p, caller: req, req: req, start: start}
+	c.turns = turns{call: c, flow: p.flow.Begin(req)}
+	return c
 }
 
 // prepare does what must happen once, before the first attempt.
@@ -59,10 +61,13 @@ func (c *call) prepare() {
 	})
 }
 
-// attempt makes the next attempt, through the guards. last may be nil.
-func (c *call) attempt(last *try) *try {
-	a := Next{try: newTry(c, int(c.granted.Add(1)), last)}.Send(c.req)
-	t := a.origin
+// attempt makes the next attempt, which has its turn, through the guards. last may be nil.
+func (c *call) attempt(last *try) (t *try) {
+	defer func() { c.turns.report(t) }()
+	next := Next{try: newTry(c, int(c.granted.Add(1)), last)}
+	next.try.Waited = c.turns.latest.Waited
+	a := c.turns.send(next)
+	t = a.origin
 	t.Err, t.RetryAfter = a.Err, a.RetryAfter // which guards may change
 	if !t.claimed.Load() {
 		t.addToHistory()
@@ -82,6 +87,7 @@ func (c *call) enter(result Attempt, began time.Duration) *try {
 	t.Response, t.Err, t.unsent = result.Response, result.Err, result.unsent
 	t.bodyBroke = c.resume
 	t.end(c.req.Context(), began)
+	c.turns.report(t)
 	return t
 }
 
@@ -124,6 +130,16 @@ func (c *call) callerGone() Reason {
 	}
 }
 
+// announce tells the listeners that a guard or the budget sees a host differently.
+func (c *call) announce(change Change) {
+	change.Route = c.policy.route
+	for _, l := range c.policy.listeners {
+		if l.OnChange != nil {
+			l.OnChange(c.caller.Context(), change)
+		}
+	}
+}
+
 // finish turns the end of the loop into what RoundTrip returns.
 func (c *call) finish(final *try, reason Reason) (resp *http.Response, err error) {
 	defer func() {
@@ -138,7 +154,7 @@ func (c *call) finish(final *try, reason Reason) (resp *http.Response, err error
 	if reason == ReasonAnswered {
 		resp = final.Response
 		watchForBreak(c.transport, c.policy, c.req, final.Request, resp)
-		if c.granted.Load() > 1 || !c.policy.plainAnswer(resp.StatusCode) {
+		if c.granted.Load() > 1 || c.turns.waited > 0 || !c.policy.plainAnswer(resp.StatusCode) {
 			tag.Attach(resp, c.caller, c.conclude(final, reason))
 		} else if recordIn(resp, nil) == nil {
 			resp.Request = c.caller
@@ -165,7 +181,7 @@ func (c *call) finish(final *try, reason Reason) (resp *http.Response, err error
 
 // conclude makes the record of the call, and tells the listeners if it failed.
 func (c *call) conclude(final *try, reason Reason) Record {
-	record := Record{Attempts: c.history.snapshot(), Reason: reason}
+	record := Record{Attempts: c.history.snapshot(), Reason: reason, Waited: c.turns.waited, WaitedFor: c.turns.waitedFor}
 	if inner := recordIn(final.Response, final.Err); inner != nil && len(record.Attempts) == 1 && len(inner.Attempts) > 1 {
 		record.Attempts, record.Reason = inner.Attempts, inner.Reason
 	}

@@ -2,7 +2,6 @@ package rebound
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
@@ -39,6 +38,9 @@ type Plan struct {
 
 	// Budget is nil if it is off.
 	Budget *Budget
+
+	// HostState says whether the budget is holding back such a request just now.
+	HostState HostState
 
 	// Guards are in their order, outermost first.
 	Guards []Guard
@@ -95,6 +97,7 @@ func (t *Transport) plan(p *policy, r *route, req *http.Request) Plan {
 		MaxElapsed:     p.maxElapsed,
 		MaxRetryAfter:  p.maxRetryAfter,
 		Budget:         p.budget,
+		HostState:      HostState(p.flow.StateFor(req).String()),
 		Settings:       p.settings(),
 	}
 	for _, g := range p.guards {
@@ -142,10 +145,6 @@ func (p *policy) settings() []Setting {
 	}
 	limit := func(d time.Duration) string { return choose(d > 0, d.String(), none) }
 	onOff := func(on bool) string { return choose(on, "on", "off") }
-	budget := "off"
-	if b := p.budget; b != nil {
-		budget = fmt.Sprintf("%v tokens per host, %v more per second", b.buckets.Burst, b.buckets.PerSecond)
-	}
 	var settings []Setting
 	add := func(name, option, value string) {
 		settings = append(settings, Setting{Name: name, Value: value, Level: "default", option: option})
@@ -166,7 +165,7 @@ func (p *policy) settings() []Setting {
 	add("body_buffer", "WithBodyBuffer", sizeText(p.bodyMemory)+" in memory, "+sizeText(p.bodyTotal)+" in all")
 	add("memory_limit", "WithMemoryLimit", sizeText(p.memory.Max))
 	add("buffered_response", "WithBufferedResponse", choose(p.bufferUpTo > 0, sizeText(p.bufferUpTo), "off"))
-	add("budget", "WithBudget", budget)
+	add("budget", "WithBudget", p.flow.String())
 	add("resume", "WithResume", onOff(p.resume))
 	add("fallback", "WithFallback", onOff(p.fallback != nil))
 	for _, stage := range slices.Sorted(maps.Keys(stageNames)) {

@@ -120,7 +120,8 @@ func (g placedGuard) describe() string {
 	return "on"
 }
 
-// A Change is a guard's new view of a host, such as a breaker that has opened.
+// A Change is a guard's new view of a host, such as a breaker that has opened. The
+// [Budget] reports as the guard "budget", with no Stage and a [HostState].
 type Change struct {
 	Guard string // its name
 	Stage Stage
@@ -129,8 +130,8 @@ type Change struct {
 	State string // one word from a fixed set, which the guard's package lists
 }
 
-// A RefusedError says that a [Guard] did not let an attempt through. Nothing was
-// sent, and the refusal is not retried.
+// A RefusedError says that a [Guard] or the [Budget] did not let an attempt through.
+// Nothing was sent, and the refusal is not retried.
 type RefusedError struct {
 	Guard      string // its name
 	Stage      Stage

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rebound/rebound/internal/method"
+	"github.com/rebound/rebound/internal/race"
 	"github.com/rebound/rebound/internal/respbody"
 )
 
@@ -118,10 +120,11 @@ func (n Next) CanHedge() bool {
 }
 
 // Hedge asks for the permission to send a copy beside the attempt under way. It
-// is given on the terms of a retry, and costs an attempt and a budget token.
+// is given on the terms of a retry, and costs an attempt. It is not given while the
+// [Budget] holds back calls to the host.
 func (n Next) Hedge() (Next, bool) {
 	c := n.try.call
-	if !n.CanHedge() || c.timeLeft() <= 0 || !c.policy.budget.set().Take(c.req.URL) {
+	if !n.CanHedge() || c.timeLeft() <= 0 || !c.turns.flow.MayCopy() {
 		return Next{}, false
 	}
 	granted := c.granted.Load()
@@ -138,6 +141,51 @@ func (n Next) Hedge() (Next, bool) {
 func (n Next) GiveBack() {
 	if t := n.try; t.Hedge && !t.claimed.Swap(true) {
 		t.call.granted.CompareAndSwap(int64(t.Number), int64(t.Number)-1)
+	}
+}
+
+// SendWithCopy is Send with a hedge: if delay passes with no result and allow agrees, it
+// sends a copy, and the first good response wins. A failure does not win while the other
+// attempt is under way. The loser is cancelled and closed before it returns.
+//
+// ended follows each true from allow, and says what became of the copy. Both run on
+// another goroutine. A request that [Next.CanHedge] rules out gets no copy, and nor does
+// one that upgrades its connection or has trailers.
+func (n Next) SendWithCopy(req *http.Request, delay time.Duration, allow func() bool, ended func(sent, won bool)) Attempt {
+	if !n.CanHedge() || !race.Copyable(req) {
+		return n.Send(req)
+	}
+	var second Next
+	kept := race.Run(req, delay, race.Rules[Attempt]{
+		Send: n.sendInRace,
+		Copy: func() func(*http.Request) race.Result[Attempt] {
+			if !allow() {
+				return nil
+			}
+			var granted bool
+			if second, granted = n.Hedge(); granted {
+				return second.sendInRace
+			}
+			ended(false, false)
+			return nil
+		},
+		CopyEnded: func(a Attempt, won bool) {
+			second.GiveBack()
+			ended(a.Outcome != OutcomeRefused, won)
+		},
+	})
+	kept.Attempt.RetryAfter = kept.RetryAfter
+	return kept.Attempt
+}
+
+func (n Next) sendInRace(req *http.Request) race.Result[Attempt] {
+	a := n.Send(req)
+	// A 404, 409 or 412 to a request that writes may be the work of its twin.
+	doubtful := a.StatusCode >= 500 || a.StatusCode == http.StatusTooManyRequests || a.StatusCode >= 400 && !method.Safe(req.Method)
+	return race.Result[Attempt]{
+		Attempt: a, Response: a.Response, MaybeApplied: a.MaybeApplied, RetryAfter: a.RetryAfter,
+		Good:    a.Outcome == OutcomeAnswered && !doubtful,
+		Reached: a.Outcome != OutcomeRefused && a.Outcome != OutcomeAborted,
 	}
 }
 
@@ -166,12 +214,8 @@ func (n Next) Attempts() []Attempt {
 // Report tells the listeners of the call that host has entered a state. Do not
 // hold a lock while calling it.
 func (n Next) Report(host, state string) {
-	c, g := n.try.call, n.guard()
-	for _, l := range c.policy.listeners {
-		if l.OnChange != nil {
-			l.OnChange(c.caller.Context(), Change{Guard: g.name, Stage: g.stage, Route: c.policy.route, Host: host, State: state})
-		}
-	}
+	g := n.guard()
+	n.try.call.announce(Change{Guard: g.name, Stage: g.stage, Host: host, State: state})
 }
 
 // guard returns the guard that holds n.

@@ -16,7 +16,7 @@ import (
 func TestEachLevelChangesOnlyWhatItNames(t *testing.T) {
 	client := clientOn(statuses(409), rebound.WithRoute(rebound.Route{PathPrefix: "/orders"}, rebound.WithMaxAttempts(4)),
 		rebound.WithRoute(rebound.Route{PathPrefix: "/orders/7"}, rebound.WithMaxAttempts(9)),
-		rebound.WithStatusCodes(409)) // after the routes, and still beneath them
+		rebound.WithBudget(nil), rebound.WithStatusCodes(409)) // after the routes, and still beneath them
 	attempts := func(ctx context.Context, method, path string) int {
 		return len(do(client, request(t, method, "http://service.test"+path, nil).WithContext(ctx)).Attempts)
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rebound/rebound/internal/defaults"
+	"github.com/rebound/rebound/internal/flow"
 	"github.com/rebound/rebound/internal/idemkey"
 	"github.com/rebound/rebound/internal/method"
 	"github.com/rebound/rebound/internal/replay"
@@ -34,6 +35,7 @@ type policy struct {
 	methods       []string
 	allowWhen     func(Attempt) bool
 	budget        *Budget
+	flow          *flow.Control // of the budget
 	fallback      Fallback
 	hooks         []hook
 	listeners     []Listener
@@ -64,6 +66,7 @@ var builtIn = policy{
 func newPolicy(opts []Option) *policy {
 	base := builtIn
 	base.budget, base.memory = NewBudget(BudgetConfig{}), spool.NewLimit(base.memory.Max)
+	base.flow = base.budget.control
 	isRoute := func(o Option) bool { return o.route != nil }
 	p := base.derive(slices.DeleteFunc(slices.Clone(opts), isRoute))
 	for _, o := range opts {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/rebound/rebound/internal/method"
 	"github.com/rebound/rebound/internal/neterr"
@@ -29,6 +30,11 @@ type Record struct {
 
 	// Reason says why there were no more.
 	Reason Reason
+
+	// Waited is how long the call stood in line for the [Budget], beside its back-off,
+	// and WaitedFor is the latest reason. A call that never got a turn has no Attempts.
+	Waited    time.Duration
+	WaitedFor HostState
 }
 
 // MaybeApplied reports whether a server may have acted on one of the attempts that
@@ -51,7 +57,7 @@ const (
 	ReasonDeadline   Reason = "deadline"    // the deadline passed, or would have during the wait
 	ReasonCanceled   Reason = "canceled"    // the caller cancelled
 	ReasonRetryAfter Reason = "retry_after" // the server asked for more than WithMaxRetryAfter
-	ReasonBudget     Reason = "budget"      // the retry budget had no token in time
+	ReasonBudget     Reason = "budget"      // the Budget gave the next attempt no turn
 	ReasonPermanent  Reason = "permanent"   // another attempt would meet the same error
 	ReasonUnsafe     Reason = "unsafe"      // the request is not idempotent, and no repeat was allowed
 	ReasonBody       Reason = "body"        // the request body cannot be sent again
@@ -69,7 +75,7 @@ var reasonTexts = map[Reason]string{
 	ReasonDeadline:   "no time left before the deadline",
 	ReasonCanceled:   "canceled",
 	ReasonRetryAfter: "the server asked for too long a wait",
-	ReasonBudget:     "the retry budget is spent",
+	ReasonBudget:     "held back to spare the host",
 	ReasonPermanent:  "the failure is permanent",
 	ReasonUnsafe:     "the request is not safe to repeat",
 	ReasonBody:       "the request body cannot be sent again",

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/rebound/rebound/internal/flow"
 	"github.com/rebound/rebound/internal/ranges"
 	"github.com/rebound/rebound/internal/respbody"
 	"github.com/rebound/rebound/internal/timing"
@@ -69,6 +70,10 @@ func (d *download) Begin(req *http.Request) {
 	d.call = newCall(d.transport, d.policy, req, timing.Now())
 	d.call.resume = true
 }
+
+// Progress is when a piece counts as an answer. Its header does not, or a host that
+// cuts every body would pay for all the retries.
+func (d *download) Progress() { d.call.turns.flow.Done(flow.Result{Outcome: flow.Answered}) }
 
 func (d *download) Retry(broke error, check func(*http.Response) error) (*http.Response, error) {
 	c := d.call

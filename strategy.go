@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/rebound/rebound/internal/bucket"
 	"github.com/rebound/rebound/internal/idemkey"
 	"github.com/rebound/rebound/internal/method"
 	"github.com/rebound/rebound/internal/neterr"
@@ -71,13 +70,6 @@ func (t *try) judge(ctx context.Context) {
 	if !method.Safe(c.req.Method) && !t.unsent && t.Outcome != OutcomeRefused {
 		t.MaybeApplied = t.Err != nil && !t.errorKind.BeforeRequest() || t.StatusCode >= 500 ||
 			t.StatusCode/100 == 2 && t.Outcome == OutcomeTransient
-	}
-	switch {
-	case t.Outcome != OutcomeAnswered:
-	case t.Number == 1:
-		p.budget.set().Earn(c.req.URL, bucket.FirstAttemptReward)
-	default:
-		p.budget.set().Earn(c.req.URL, bucket.RetryReward)
 	}
 }
 
@@ -232,8 +224,7 @@ func (t *try) retriedFurtherIn() bool {
 	return inner != nil && (len(inner.Attempts) > 1 || inner.Reason == ReasonBudget)
 }
 
-// backoff returns our own part of the wait after last. It uses up any time that the
-// call has waited for the budget, so that the schedule bounds all its waiting.
+// backoff returns our own part of the wait after last.
 func (c *call) backoff(last *try) time.Duration {
 	switch {
 	case last.decision.ownWait:
@@ -241,8 +232,5 @@ func (c *call) backoff(last *try) time.Duration {
 	case last.elsewhere:
 		return 0
 	}
-	scheduled := max(c.policy.backoff(c.retries+1), 0)
-	served := min(scheduled, c.queued)
-	c.queued -= served
-	return scheduled - served
+	return c.policy.backoff(c.retries + 1)
 }

@@ -1,17 +1,16 @@
 package rebound
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/rebound/rebound/internal/bucket"
 	"github.com/rebound/rebound/internal/defaultbase"
 	"github.com/rebound/rebound/internal/hostkey"
 	"github.com/rebound/rebound/internal/method"
-	"github.com/rebound/rebound/internal/neterr"
 	"github.com/rebound/rebound/internal/replay"
 	"github.com/rebound/rebound/internal/reuse"
 	"github.com/rebound/rebound/internal/sendonce"
@@ -57,17 +56,19 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, &Error{Record: Record{Reason: ReasonInvalid}, err: err}
 	}
 	start := timing.Now()
-	if !p.sendsAsIs(req) || t.conns.Wary(req) {
+	if !p.sendsAsIs(req) || t.conns.Wary(req) || p.flow.Watches(req.URL) {
 		c := newCall(t, p, req, start)
 		c.prepare()
+		if !c.turns.await(nil) {
+			return c.finish(c.turns.refusal())
+		}
 		return c.finish(c.retry(c.attempt(nil)))
 	}
 
 	// An ordinary call has no state until it fails.
 	sender := sendonce.Sender{Base: t.base, Hosts: t.hosts}
 	resp, unsent, err := sender.Send(req)
-	if err == nil && p.plainAnswer(resp.StatusCode) {
-		p.budget.set().Earn(req.URL, bucket.FirstAttemptReward)
+	if err == nil && p.plainAnswer(resp.StatusCode) && !p.flow.Wants(req.URL, resp) {
 		watchForBreak(t, p, req, req, resp)
 		return resp, nil
 	}
@@ -124,18 +125,9 @@ func (c *call) settle(last *try, reason Reason) (*try, Reason) {
 	return last, reason
 }
 
-// wait sits out the back-off after a failed attempt and pays the budget for the
-// next. It returns a reason if the call must end instead.
+// wait sits out the back-off after a failed attempt, and then waits for the turn of
+// the next. It returns a reason if the call must end instead.
 func (c *call) wait(last *try, d time.Duration) Reason {
-	budget := c.policy.budget.set()
-
-	// A host that is slow to answer is overloaded, not absent. Callers who queued
-	// up for it would overload it again as it recovered.
-	overloaded := last.errorKind == neterr.Timeout || slices.Contains([]int{504, 524, 529}, last.StatusCode)
-	if overloaded && !budget.Take(c.req.URL) {
-		return ReasonBudget
-	}
-
 	c.retries++
 	for _, l := range c.policy.listeners {
 		if l.OnRetry != nil {
@@ -146,37 +138,10 @@ func (c *call) wait(last *try, d time.Duration) Reason {
 	last.hold()
 	timing.Sleep(c.req, d-(timing.Now()-began), nil)
 
-	paid := overloaded || budget.Take(c.req.URL) || c.queueForToken(last)
-	if gone := c.callerGone(); gone != "" {
-		return gone
+	if c.callerGone() == "" && c.turns.await(last) {
+		return ""
 	}
-	if !paid {
-		return ReasonBudget
-	}
-	return ""
-}
-
-// queueForToken waits in line for as long as the rest of the back-off schedule
-// would have lasted, and leaves time for the attempt that it waits to make.
-func (c *call) queueForToken(last *try) bool {
-	const (
-		lookahead = 32                     // bounds the sum over a schedule with no end
-		margin    = 100 * time.Millisecond // for the caller to read the result that the wait ends in
-	)
-	var rest time.Duration
-	for i := range min(c.attemptsLeft()-1, lookahead) {
-		rest = timing.Add(rest, max(c.policy.backoff(c.retries+1+i), 0))
-	}
-	left := c.timeLeft()
-	patience := min(rest-c.queued, left-last.Duration-min(left/10, margin))
-	if patience <= 0 {
-		return false
-	}
-	began := timing.Now()
-	ticket := c.policy.budget.set().Join(c.req.URL)
-	timing.Sleep(c.req, patience, ticket.Served)
-	c.queued += timing.Now() - began
-	return ticket.Leave()
+	return cmp.Or(c.callerGone(), ReasonBudget)
 }
 
 // CloseIdleConnections closes the idle connections of the base transport.

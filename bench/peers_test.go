@@ -21,7 +21,10 @@ import (
 type job struct {
 	wait    time.Duration // before each retry; negative for 200 ms, doubling, with jitter
 	timeout time.Duration // of each attempt
-	budget  bool          // for failsafe-go, where it is a choice
+
+	// For failsafe-go, where they are a choice: its budget, and a policy inside the retries.
+	budget bool
+	inner  func() failsafe.Policy[*http.Response]
 }
 
 const attempts = 5
@@ -67,6 +70,9 @@ var (
 			builder = builder.WithBudget(budget.New())
 		}
 		policies := []failsafe.Policy[*http.Response]{builder.Build()}
+		if j.inner != nil {
+			policies = append(policies, j.inner())
+		}
 		if j.timeout > 0 {
 			policies = append(policies, timeout.New[*http.Response](j.timeout))
 		}

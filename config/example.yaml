@@ -29,7 +29,7 @@ defaults:
   body_buffer: {memory: 1MiB, total: 1GiB}
   memory_limit: 256MiB              # for all bodies together; the rest go to disk
   buffered_response: off
-  budget: {burst: 100, per_second: 10}
+  budget: {}                        # flow control; takes burst and per_second, or off
   resume: true
 
   breaker:                          # built in: off. "breaker: on" gives these values.

@@ -61,7 +61,7 @@ func (x *exchange) handleError(_ http.ResponseWriter, req *http.Request, err err
 	case refused:
 		seconds := max(math.Ceil(refusal.RetryAfter.Seconds()), 1)
 		x.Header().Set("Retry-After", strconv.FormatFloat(seconds, 'f', 0, 64))
-		if refusal.Stage == rebound.StageRateLimit {
+		if refusal.Stage == rebound.StageRateLimit || errors.Is(refusal, rebound.ErrThrottled) {
 			x.answer(http.StatusTooManyRequests)
 		} else {
 			x.answer(http.StatusServiceUnavailable)

@@ -2,8 +2,9 @@
 // while it sends a copy, and the first good response wins.
 //
 // Only requests that read, such as GET and HEAD, are hedged unless Config.Writes
-// is set, and never one that upgrades its connection or has trailers. The copy costs one of the call's attempts and a
-// token of the retry budget. Above a failover pool it goes to another endpoint.
+// is set, and never one that upgrades its connection or has trailers. The copy costs
+// one of the call's attempts, and is not sent while the budget holds back calls to
+// the host. Above a failover pool it goes to another endpoint.
 // Listeners see it as an attempt with [rebound.Attempt.Hedge] set.
 //
 // A failure does not win while the other attempt is under way. Nor does any 4xx
@@ -22,6 +23,7 @@ import (
 	"github.com/rebound/rebound/internal/field"
 	"github.com/rebound/rebound/internal/hostkey"
 	"github.com/rebound/rebound/internal/method"
+	"github.com/rebound/rebound/internal/race"
 )
 
 // burst is how many hedges a host can save up, and starts with.
@@ -106,7 +108,7 @@ func (h *Hedger) String() string {
 
 // Send implements [rebound.Guard].
 func (h *Hedger) Send(req *http.Request, next rebound.Next) rebound.Attempt {
-	if !method.Safe(req.Method) && !h.cfg.Writes || !next.CanHedge() || !copyable(req) {
+	if !method.Safe(req.Method) && !h.cfg.Writes || !next.CanHedge() || !race.Copyable(req) {
 		return next.Send(req)
 	}
 	e := h.hosts.Lock(req.URL)
@@ -131,10 +133,32 @@ func (h *Hedger) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 	return a
 }
 
-// copyable reports whether two of req can be under way. A tunnel is not a
-// response to race for, and trailers are set once, while one body streams.
-func copyable(req *http.Request) bool {
-	return len(req.Header["Upgrade"]) == 0 && req.Method != http.MethodConnect && len(req.Trailer) == 0
+// run sends req, and a copy if there is a delay and the host has a hedge saved up.
+func run(req *http.Request, next rebound.Next, host *entry, delay time.Duration) rebound.Attempt {
+	if delay == 0 {
+		return next.Send(req)
+	}
+	s := &host.State
+	allow := func() bool {
+		host.Lock()
+		defer host.Unlock()
+		if s.tokens < 1 {
+			return false
+		}
+		s.tokens--
+		return true
+	}
+	return next.SendWithCopy(req, delay, allow, func(sent, won bool) {
+		host.Lock()
+		defer host.Unlock()
+		if !sent {
+			s.tokens++
+			return
+		}
+		if s.hedges++; won {
+			s.wins++
+		}
+	})
 }
 
 // delay returns zero while there is none yet.

@@ -179,10 +179,13 @@ func TestHedgesAreLimited(t *testing.T) {
 	guardtest.Bubble(t, "to a share", func(t *testing.T) {
 		assert.Equal(t, hedge.Status{Host: "a", Delay: 20 * ms, Attempts: 1000, Hedges: 59}, count(newRig(t, at20ms)))
 	})
-	guardtest.Bubble(t, "by the retry budget", func(t *testing.T) {
-		budget := rebound.NewBudget(rebound.BudgetConfig{Burst: 1, PerSecond: 1e-6})
-		hedges := count(newRig(t, hedge.Config{Delay: 20 * ms, MaxShare: 1}, rebound.WithBudget(budget))).Hedges
-		assert.InDelta(t, 100, hedges, 10, "ten answers earn a token")
+	guardtest.Bubble(t, "while the host is failing", func(t *testing.T) {
+		r := newRig(t, hedge.Config{Delay: 20 * ms, MaxShare: 1}, rebound.WithBudget(rebound.NewBudget(rebound.BudgetConfig{})))
+		r.Script("a", reply{Status: 503, After: 30 * ms})
+		for range 100 {
+			r.Get(target)
+		}
+		assert.LessOrEqual(t, r.Hosts()[0].Hedges, int64(3))
 	})
 }
 

@@ -17,7 +17,7 @@ import (
 type counts struct {
 	*labels
 	attempts, retries, giveUps, changes metric.Int64Counter
-	durations, waits                    metric.Float64Histogram
+	durations, waits, turns             metric.Float64Histogram
 
 	kindsMu sync.RWMutex
 	kinds   map[attemptKind]attemptLabels
@@ -45,6 +45,7 @@ func newCounts(meter metric.Meter, l *labels) (*counts, error) {
 		changes:   counter("rebound.guard.changes", "{change}", "Changes in how a guard treats a host, by the new state."),
 		durations: seconds("rebound.attempt.duration", "Time from sending an attempt to its response headers or its error."),
 		waits:     seconds("rebound.retry.wait", "Waits before retries, from the back-off or Retry-After."),
+		turns:     seconds("rebound.budget.wait", "Waits of the attempts that the budget held back."),
 	}
 	return c, errors.Join(errs...)
 }
@@ -64,6 +65,9 @@ func (c *counts) attempt(ctx context.Context, a rebound.Attempt) {
 	c.attempts.Add(ctx, 1, labelled.count...)
 	if a.Duration > 0 { // one that was never sent would pull the percentiles down
 		c.durations.Record(ctx, a.Duration.Seconds(), labelled.duration...)
+	}
+	if a.Waited > 0 {
+		c.turns.Record(ctx, a.Waited.Seconds(), labelled.duration...)
 	}
 }
 

@@ -20,7 +20,7 @@ import (
 // gauges holds the metrics that are read from budgets and guards on collection.
 type gauges struct {
 	*labels
-	tokens, waiting, inFlight, circuits, endpoints metric.Float64ObservableGauge
+	tokens, pace, hosts, waiting, inFlight, circuits, endpoints metric.Float64ObservableGauge
 
 	mu      sync.Mutex
 	watched map[*[]rebound.Plan]bool
@@ -37,7 +37,9 @@ func newGauges(meter metric.Meter, l *labels) (*gauges, error) {
 	g := &gauges{
 		labels:    l,
 		watched:   map[*[]rebound.Plan]bool{},
-		tokens:    gauge("rebound.budget.tokens", "{token}", "Retries that a host's budget can pay for. A full budget is not reported."),
+		tokens:    gauge("rebound.budget.tokens", "{token}", "Retries that a host's answers have paid for. A healthy host is not reported."),
+		pace:      gauge("rebound.budget.pace", "{attempt}/s", "The rate to which the budget holds a host, while it does."),
+		hosts:     gauge("rebound.budget.state", "{host}", "Hosts that have had trouble lately, in each state."),
 		waiting:   gauge("rebound.waiting", "{call}", "Calls in line at the budget, the rate limit or the bulkhead."),
 		inFlight:  gauge("rebound.in_flight", "{attempt}", "Attempts that hold an endpoint or a slot of the bulkhead."),
 		circuits:  gauge("rebound.breaker.state", "{circuit}", "Circuits in each state."),
@@ -109,6 +111,11 @@ func (r *reading) read(source any) {
 	case *rebound.Budget:
 		for _, h := range hostsOnce(r, source) {
 			r.lowest(r.tokens, h.Host, h.Tokens)
+			if h.Rate > 0 {
+				r.lowest(r.pace, h.Host, h.Rate)
+			}
+			countState(r, r.hosts, h.Host, h.State,
+				rebound.HostFree, rebound.HostFailing, rebound.HostOverloaded, rebound.HostThrottled, rebound.HostOutOfQuota)
 			r.add(r.waiting, h.Host, guardKey.String("budget"), h.Waiting)
 		}
 	case *failover.Pool:

@@ -3,6 +3,7 @@ package otelrebound_test
 import (
 	"fmt"
 	"net/http"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/rebound/rebound/breaker"
 	"github.com/rebound/rebound/bulkhead"
 	"github.com/rebound/rebound/failover"
+	"github.com/rebound/rebound/internal/storm"
 	"github.com/rebound/rebound/otelrebound"
 	"github.com/rebound/rebound/reboundtest"
 )
@@ -81,7 +83,7 @@ func TestGaugesShowBudgetBreakerAndEndpointsUntilStopped(t *testing.T) {
 
 		call(t, transport, "GET", "http://svc/")
 
-		assert.Equal(t, values{"server.address=svc": 98}, p.series(t, "rebound.budget.tokens"))
+		assert.Equal(t, values{"server.address=svc": 0}, p.series(t, "rebound.budget.tokens"))
 		assert.Equal(t, values{
 			"rebound.state=closed,server.address=a":    0,
 			"rebound.state=half_open,server.address=a": 0,
@@ -93,11 +95,36 @@ func TestGaugesShowBudgetBreakerAndEndpointsUntilStopped(t *testing.T) {
 		}, p.series(t, "rebound.endpoint.state"))
 		assert.Equal(t, values{
 			"rebound.guard=breaker,rebound.route=r,rebound.state=open,server.address=a":     1,
+			"rebound.guard=budget,rebound.route=r,rebound.state=failing,server.address=svc": 1,
 			"rebound.guard=failover,rebound.route=r,rebound.state=ejected,server.address=a": 1,
 		}, p.series(t, "rebound.guard.changes"))
 
 		stop()
 		assert.Empty(t, p.series(t, "rebound.breaker.state"))
+	})
+}
+
+func TestMetricsShowAHostBeingPaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newProbe(t, otelrebound.Config{})
+		quota := storm.Quota{PerSecond: 20, Depth: time.Second, Refusal: storm.Status(429, storm.Latency)}
+		var during sync.WaitGroup
+		storm.Storm{Jobs: 400, Workers: 50, NewHost: quota.New}.Run(func(base http.RoundTripper) http.RoundTripper {
+			transport := p.transport(base)
+			stop := p.Observe(transport)
+			during.Go(func() {
+				defer stop()
+				time.Sleep(10 * time.Second)
+				assert.Subset(t, p.series(t, "rebound.budget.state"), values{"rebound.state=throttled,server.address=service.test": 1})
+				assert.InDelta(t, 25, p.series(t, "rebound.budget.pace")["server.address=service.test"], 22)
+				assert.Greater(t, p.series(t, "rebound.waiting")["rebound.guard=budget,server.address=service.test"], 30.0)
+			})
+			return transport
+		})
+		during.Wait()
+
+		assert.Contains(t, p.series(t, "rebound.guard.changes"), "rebound.guard=budget,rebound.state=throttled,server.address=service.test")
+		assert.Positive(t, p.series(t, "rebound.budget.wait")["server.address=service.test"])
 	})
 }
 

@@ -19,6 +19,10 @@ const (
 	maxRedirects = 10
 	maxErrorText = 1 << 10
 
+	// A request that a paced host has no room for by then goes back to the store, so
+	// that its worker can serve other hosts.
+	maxWaitForTurn = 2 * time.Second
+
 	// The rest of a response is read to keep its connection, if that is cheap.
 	maxDrain      = 64 << 10
 	drainPatience = 250 * time.Millisecond
@@ -29,7 +33,7 @@ var (
 	asStored = []rebound.Option{rebound.WithIdempotencyKeys(false), rebound.WithFallback(nil)}
 
 	// oneDelivery also leaves every repeat to the queue, which counts them.
-	oneDelivery = slices.Concat(asStored, []rebound.Option{rebound.WithMaxAttempts(1), rebound.WithResume(false)})
+	oneDelivery = slices.Concat(asStored, []rebound.Option{rebound.WithMaxAttempts(1), rebound.WithResume(false), rebound.WithMaxRetryAfter(maxWaitForTurn)})
 )
 
 // A Result is the outcome of one try at a request.

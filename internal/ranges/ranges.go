@@ -18,6 +18,9 @@ type Retrier interface {
 	// break that follows some progress.
 	Begin(req *http.Request)
 
+	// Progress comes with the first new bytes after a break.
+	Progress()
+
 	// Retry takes broke for a failed attempt. It returns the response that a later
 	// attempt got and check accepted, or the error that the reader is to get.
 	Retry(broke error, check func(*http.Response) error) (*http.Response, error)
@@ -66,9 +69,9 @@ func (d *Body) Wrap(req *http.Request, resp *http.Response, validator string, re
 func (d *Body) Read(p []byte) (int, error) {
 	for d.err == nil {
 		n, err := d.readPiece(p)
-		if n > 0 {
-			d.offset += int64(n)
+		if d.offset += int64(n); n > 0 && d.stalled {
 			d.stalled = false
+			d.retrier.Progress()
 		}
 		ended := err == io.EOF //nolint:errorlint // Only a bare EOF is a clean end.
 		switch {

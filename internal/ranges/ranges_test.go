@@ -23,6 +23,8 @@ type server struct {
 
 func (s *server) Begin(req *http.Request) { s.req = req }
 
+func (*server) Progress() {}
+
 func (s *server) Retry(_ error, check func(*http.Response) error) (*http.Response, error) {
 	resp := s.answer(s.req)
 	return resp, check(resp)

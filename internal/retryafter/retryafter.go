@@ -2,6 +2,7 @@
 package retryafter
 
 import (
+	"iter"
 	"math/rand/v2"
 	"net/http"
 	"regexp"
@@ -19,14 +20,6 @@ const maxRead = 1 << 10
 
 // A parser reads one value of a header. now is the server's time.
 type parser func(value string, now time.Time) (time.Duration, bool)
-
-// quotas are the pairs of headers that say how much is left of a quota, and when it is
-// renewed. They come with every response, and ask for a wait only if nothing is left.
-var quotas = []struct{ remaining, reset string }{
-	{"X-Ratelimit-Remaining", "X-Ratelimit-Reset"},
-	{"Ratelimit-Remaining", "Ratelimit-Reset"},
-	{"X-Rate-Limit-Remaining", "X-Rate-Limit-Reset"},
-}
 
 // Wait returns how long resp asks the client to wait, or zero. The most exact kind of
 // header decides. Of several values the longest counts, and one that cannot be read
@@ -57,21 +50,23 @@ func untilQuotaRenews(h http.Header, refused bool) (longest longestWait) {
 	if longest.read(h, "Ratelimit", parseRateLimit); longest.found {
 		return longest
 	}
-	for _, q := range quotas {
-		if left, known := remaining(h, q.remaining); known && left < 1 || !known && refused {
+	for _, q := range quotaHeaders {
+		// The reset of a gradual quota is when all is back, long after there is room for one.
+		if left, known := firstNumber(h, q.remaining); !q.gradual && (known && left < 1 || !known && refused) {
 			longest.read(h, q.reset, parseWaits)
 		}
 	}
 	return longest
 }
 
-// remaining reads the first of a list, which is the quota that is nearest its end.
-func remaining(h http.Header, name string) (float64, bool) {
+// firstNumber reads the first of a list, which is the quota that is nearest its end.
+func firstNumber(h http.Header, name string) (float64, bool) {
 	values := h[name]
 	if len(values) == 0 || len(values[0]) > maxRead {
 		return 0, false
 	}
 	first, _, _ := strings.Cut(values[0], ",")
+	first, _, _ = strings.Cut(first, ";")
 	first, overdrawn := strings.CutPrefix(strings.TrimSpace(first), "-")
 	n, ok := parseNumber(first)
 	if overdrawn {
@@ -167,29 +162,41 @@ func parseMilliseconds(value string, _ time.Time) (time.Duration, bool) {
 	return timing.Scale(time.Millisecond, n), ok
 }
 
-// parseRateLimit reads the IETF draft's field: `"api";r=0;t=55` asks for 55 seconds,
-// because no requests remain. An earlier draft wrote `remaining=0, reset=55`.
+// parseRateLimit returns the longest time until a limit with nothing left is renewed.
 func parseRateLimit(list string, _ time.Time) (time.Duration, bool) {
-	if list = strings.ToLower(list); strings.Contains(list, "remaining=") {
-		list = strings.ReplaceAll(list, ",", ";")
-	}
 	var longest longestWait
-	for limit := range strings.SplitSeq(list, ",") {
-		var spent, timed bool
-		var seconds float64
-		for param := range strings.SplitSeq(limit, ";") {
-			name, value, _ := strings.Cut(param, "=")
-			n, ok := parseNumber(value)
-			switch strings.TrimSpace(name) {
-			case "r", "remaining":
-				spent = ok && n == 0
-			case "t", "reset":
-				seconds, timed = n, ok
-			}
-		}
-		longest.add(timing.Scale(time.Second, seconds), spent && timed)
+	for left, reset := range rateLimits(list) {
+		longest.add(reset, left == 0)
 	}
 	return longest.wait, longest.found
+}
+
+// rateLimits reads the IETF draft's field: `"api";r=3;t=55` leaves three requests for
+// the next 55 seconds. An earlier draft wrote `remaining=3, reset=55`.
+func rateLimits(list string) iter.Seq2[float64, time.Duration] {
+	return func(yield func(float64, time.Duration) bool) {
+		var left, seconds float64
+		var counted, timed bool
+		for item := range strings.SplitSeq(list, ",") {
+			if name, _, _ := strings.Cut(item, ";"); !strings.Contains(name, "=") {
+				counted, timed = false, false // another limit begins
+			}
+			for param := range strings.SplitSeq(item, ";") {
+				name, value, _ := strings.Cut(param, "=")
+				switch strings.ToLower(strings.TrimSpace(name)) {
+				case "r", "remaining":
+					left, counted = parseNumber(value)
+				case "t", "reset":
+					seconds, timed = parseNumber(value)
+				}
+			}
+			if counted && timed {
+				if counted, timed = false, false; !yield(left, timing.Scale(time.Second, seconds)) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // parseNumber reads a plain decimal. One too large for a float is infinite.

@@ -188,3 +188,8 @@ func Slots(n int, refusal Answer, host NewHost) NewHost {
 		}
 	}
 }
+
+// Endpoint is host, but has one answer for the attempts that go to the named endpoint.
+func Endpoint(name string, answer Answer, host NewHost) NewHost {
+	return failing(answer, host, func(a Arrival, _ *rand.Rand) bool { return a.Host == name })
+}

@@ -26,6 +26,7 @@ func TestTheDemoShowsWhatEachClientGot(t *testing.T) {
 		{`connection error; the server got 1 request`, `connection error; the server got 1 request`},
 		{`3.0 MiB arrived, SHA-256 wrong.*`, `16 MiB arrived, SHA-256 correct; the server got 6 requests`},
 		{`\d+ of 200 succeeded.*`, `200 of 200 succeeded.*`},
+		{`\d+ of 400 succeeded.*`, `(39\d|400) of 400 succeeded.*`},
 	} {
 		assert.Regexp(t, "  net/http  "+pair[0]+"\n  rebound   "+pair[1]+"\n", got.Stdout)
 	}

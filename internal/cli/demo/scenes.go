@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"golang.org/x/time/rate"
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/cli"
@@ -28,6 +29,7 @@ var scenes = []scene{
 	{"A download of 16 MiB is cut after every 3 MiB", playDownload},
 	{"200 GETs in one second, while the server restarts for the first half of it", playRestart},
 	{"An outage: 1,000 GETs in two seconds, each with a 2 s deadline, and all get 503", playOutage},
+	{"A batch: 50 workers share 400 GETs, and the server allows 100 a second", playBatch},
 }
 
 func playFlaky(ctx context.Context, client *http.Client) string {
@@ -119,6 +121,33 @@ func playCrowd(ctx context.Context, client *http.Client, calls int, period, down
 	callers.Wait()
 	load := float64(len(server.Requests())) / float64(calls)
 	return fmt.Sprintf("%d of %d succeeded; the server got %.2f requests per call", succeeded.Load(), calls, load)
+}
+
+func playBatch(ctx context.Context, client *http.Client) string {
+	const jobs, workers, perSecond = 400, 50, 100
+	quota := rate.NewLimiter(perSecond, perSecond/2)
+	server := reboundtest.NewServer(reboundtest.Step{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if !quota.Allow() {
+			w.WriteHeader(http.StatusTooManyRequests)
+		}
+	})})
+	defer server.Close()
+
+	start := time.Now()
+	var taken, succeeded atomic.Int64
+	var working sync.WaitGroup
+	for range workers {
+		working.Go(func() {
+			for taken.Add(1) <= jobs && ctx.Err() == nil {
+				if send(ctx, client, http.MethodGet, server.URL, nil).status == http.StatusOK {
+					succeeded.Add(1)
+				}
+			}
+		})
+	}
+	working.Wait()
+	load := float64(len(server.Requests())) / jobs
+	return fmt.Sprintf("%d of %d succeeded in %.1f s; the server got %.2f requests per call", succeeded.Load(), jobs, time.Since(start).Seconds(), load)
 }
 
 // A result is what a caller got: a response that it read to its end, or an error.

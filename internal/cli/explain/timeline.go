@@ -124,6 +124,9 @@ func (t *timeline) notes() []string {
 	if last > 0 && p.MaxRetryAfter > 0 {
 		notef("A server's Retry-After can lengthen each wait, to at most %v.", p.MaxRetryAfter)
 	}
+	if p.Budget != nil && p.MaxRetryAfter > 0 {
+		notef("While the host is being paced, waiting for a turn can add up to %v, before the first attempt too.", p.MaxRetryAfter)
+	}
 	if last > 0 && hasGuard(p, rebound.StageFailover) {
 		notef("A retry on an endpoint that the call has not tried skips its wait.")
 	}

@@ -1,0 +1,59 @@
+package retryafter
+
+import (
+	"net/http"
+	"time"
+)
+
+// A Quota is what a response says is left of the requests that a client may make.
+// The zero Quota says nothing.
+type Quota struct {
+	Remaining int
+	Limit     int           // zero if not given
+	Reset     time.Duration // until the whole limit is back; above zero
+	Gradual   bool          // it comes back bit by bit, not all at the end
+}
+
+// quotaHeaders are the names that say what is left of a quota, and when it is renewed.
+// They come with every response, and ask for a wait only if nothing is left.
+var quotaHeaders = []struct {
+	remaining, reset, limit string
+	gradual                 bool
+}{
+	{"X-Ratelimit-Remaining", "X-Ratelimit-Reset", "X-Ratelimit-Limit", false},
+	{"Ratelimit-Remaining", "Ratelimit-Reset", "Ratelimit-Limit", false},
+	{"X-Rate-Limit-Remaining", "X-Rate-Limit-Reset", "X-Rate-Limit-Limit", false},
+	{"X-Ratelimit-Remaining-Requests", "X-Ratelimit-Reset-Requests", "X-Ratelimit-Limit-Requests", true}, // OpenAI
+	{"Anthropic-Ratelimit-Requests-Remaining", "Anthropic-Ratelimit-Requests-Reset", "Anthropic-Ratelimit-Requests-Limit", true},
+}
+
+// QuotaOf returns the quota in h. It runs for every response, so it allocates nothing
+// unless fewer than below requests are left, and ignores a quota that has more.
+func QuotaOf(h http.Header, below int) (q Quota) {
+	if len(h) < 2 && len(h["Ratelimit"]) == 0 {
+		return q
+	}
+	for _, names := range quotaHeaders {
+		left, known := firstNumber(h, names.remaining)
+		if !known || left >= float64(below) {
+			continue
+		}
+		var reset longestWait
+		if reset.read(h, names.reset, parseWaits); reset.wait > 0 {
+			limit, _ := firstNumber(h, names.limit)
+			return Quota{Remaining: int(left), Limit: int(min(limit, 1<<30)), Reset: reset.wait, Gradual: names.gradual}
+		}
+	}
+	room := maxRead
+	for _, value := range h["Ratelimit"] {
+		if room -= len(value) + 1; room < 0 {
+			break
+		}
+		for left, reset := range rateLimits(value) {
+			if left < float64(below) && reset > 0 {
+				below, q = int(left), Quota{Remaining: int(left), Reset: reset}
+			}
+		}
+	}
+	return q
+}

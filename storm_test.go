@@ -1,0 +1,135 @@
+package rebound_test
+
+import (
+	"flag"
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/breaker"
+	"github.com/rebound/rebound/hedge"
+	"github.com/rebound/rebound/internal/guardtest"
+	"github.com/rebound/rebound/internal/storm"
+	"github.com/rebound/rebound/ratelimit"
+)
+
+var (
+	seed  = flag.Uint64("storm.seed", 0, "the seed of the storms in the table, and of the first random one")
+	count = flag.Int("storm.count", 16, "how many random storms to play")
+)
+
+var tooMany = storm.Status(429, storm.Latency)
+
+func play(t *testing.T, s storm.Storm, opts ...rebound.Option) (result storm.Result) {
+	synctest.Test(t, func(*testing.T) {
+		result = s.Run(func(base http.RoundTripper) http.RoundTripper { return rebound.NewTransport(base, opts...) })
+	})
+	return result
+}
+
+func TestStorms(t *testing.T) {
+	for _, c := range storm.Table() {
+		t.Run(c.Name, func(t *testing.T) {
+			c.Seed = *seed
+			got := play(t, c.Storm)
+			t.Logf("%.2f%% succeed, load %.3f, %v", 100*got.Success, got.Load, got.Took.Round(time.Second))
+			assert.Empty(t, c.Target.Misses(got))
+		})
+	}
+}
+
+// TestRandomStorms checks that the rules are not tuned to the table. A few storms in a
+// hundred fall short of plain retries (docs/benchmarks.md says which), so it limits their
+// number. For the long form, add -storm.count 2000 -v.
+func TestRandomStorms(t *testing.T) {
+	var belowNone, belowPlain, overloaded int
+	var gained float64
+	for i := range *count {
+		s := storm.Draw(*seed + uint64(i))
+		attempts := rebound.WithMaxAttempts(s.Attempts)
+		got := play(t, s.Storm, attempts)
+		if s.Kind == "down" {
+			// Each client has the retries of one call in hand, and a few probes.
+			if (got.Load-1.1)*float64(got.Calls) > float64(s.Clients*(s.Attempts+2)) {
+				overloaded++
+				t.Logf("load %.2f: %s", got.Load, s.Name)
+			}
+			continue
+		}
+		none, plain := play(t, s.Storm, rebound.WithMaxAttempts(1), rebound.WithBudget(nil)), play(t, s.Storm, attempts, rebound.WithBudget(nil))
+		gained += got.Success - plain.Success
+		switch {
+		case got.Success < none.Success-s.Noise(none):
+			belowNone++
+		case got.Success < plain.Success-s.Noise(plain):
+			belowPlain++
+		default:
+			continue
+		}
+		t.Logf("%.1f%%, against %.1f%% with plain retries and %.1f%% with none: %s", 100*got.Success, 100*plain.Success, 100*none.Success, s.Name)
+	}
+	t.Logf("of %d storms, %d fall below no retries, %d more below plain retries, and %d overload a dead host", *count, belowNone, belowPlain, overloaded)
+	assert.LessOrEqual(t, belowNone+belowPlain+overloaded, 4+*count/20)
+	assert.Positive(t, gained, "over plain retries, in all")
+	t.Logf("%.1f points more succeed than with plain retries, on average", 100*gained/float64(*count))
+}
+
+func TestABatchFinishesBehindABreakerARateLimitAndHedging(t *testing.T) {
+	for name, refusal := range map[string]storm.Answer{"bare": tooMany, "with Retry-After": tooMany.RetryAfter(time.Second)} {
+		quota := storm.Quota{PerSecond: 100, Depth: time.Second, Answers: 50 * ms, Refusal: refusal}
+		var got storm.Result
+		synctest.Test(t, func(*testing.T) {
+			got = storm.Storm{Jobs: 5000, Workers: 200, NewHost: quota.New}.Run(func(base http.RoundTripper) http.RoundTripper {
+				return rebound.NewTransport(base,
+					rebound.WithGuard(guardtest.Must(breaker.New(breaker.Config{}))),
+					rebound.WithGuard(guardtest.Must(ratelimit.New(ratelimit.Config{}))),
+					rebound.WithGuard(guardtest.Must(hedge.New(hedge.Config{}))))
+			})
+		})
+		t.Logf("%s: %.2f%% succeed, load %.3f, %v", name, 100*got.Success, got.Load, got.Took.Round(time.Second))
+		assert.Empty(t, storm.Target{Success: 0.995, Load: 1.5, Within: 70 * time.Second}.Misses(got), name)
+	}
+}
+
+func TestStormsBeyondTheTable(t *testing.T) {
+	const s = time.Second
+	healthy, down := storm.Healthy(storm.Latency), storm.Status(503, storm.Latency)
+	announced := storm.Window{Limit: 300, Each: 10 * s, Answers: 50 * ms, Refusal: 403, Announces: true}
+	for _, c := range []struct {
+		storm.Storm
+		want   storm.Target
+		option rebound.Option
+	}{
+		{Storm: storm.Storm{Name: "a dead host at 2 calls a second", PerSecond: 2, For: 60 * s, NewHost: storm.Always(down)}, want: storm.Target{Load: 1.1}},
+		{Storm: storm.Storm{Name: "a dead host with 50 credentials", PerSecond: 50, For: 60 * s, Credentials: 50, NewHost: storm.Always(down)}, want: storm.Target{Load: 1.01}},
+		{Storm: storm.Storm{Name: "a 50 ms blip with two attempts", Jobs: 1000, NewHost: storm.Outage(0, 50*ms, down, healthy)},
+			want: storm.Target{Success: 1, Load: 2}, option: rebound.WithMaxAttempts(2)},
+		{Storm: storm.Storm{Name: "a restart of a host that takes 10 s", Jobs: 1000, Deadline: 15 * s, NewHost: storm.Outage(0, s, down, storm.Healthy(10*s))},
+			want: storm.Target{Success: 0.999, Load: 2.05}},
+		{Storm: storm.Storm{Name: "a batch of POSTs", Method: "POST", Jobs: 5000, Workers: 200, NewHost: storm.Quota{PerSecond: 100, Depth: s, Refusal: tooMany}.New},
+			want: storm.Target{Success: 0.85, Load: 1}},
+		{Storm: storm.Storm{Name: "POSTs stop before an announced limit", Method: "POST", Jobs: 1500, Workers: 200, NewHost: announced.New},
+			want: storm.Target{Success: 1, Load: 1, Within: 50 * s}},
+		{Storm: storm.Storm{Name: "callers hang up in a long line", PerSecond: 200, For: 30 * s, CancelAfter: 3 * s, NewHost: storm.Quota{PerSecond: 100, Depth: s, Answers: s, Refusal: tooMany}.New},
+			want: storm.Target{Success: 0.45, Load: 1.1}},
+		{Storm: storm.Storm{Name: "backups stop where they lose", PerSecond: 100, For: 60 * s, Deadline: 5 * s, Marked: 0.1, NewHost: storm.Marked(storm.Status(200, storm.Forever), healthy)},
+			want: storm.Target{Success: 1, Load: 1.02, Undelayed: true}},
+		{Storm: storm.Storm{Name: "a POST gets no backup", Method: "POST", PerSecond: 100, For: 30 * s, Deadline: s, NewHost: storm.Random(0.05, storm.Status(200, storm.Forever), healthy)},
+			want: storm.Target{Load: 1}},
+	} {
+		t.Run(c.Name, func(t *testing.T) {
+			got := play(t, c.Storm, c.option)
+			t.Logf("%.2f%% succeed, load %.3f, %v", 100*got.Success, got.Load, got.Took.Round(s))
+			assert.Empty(t, c.want.Misses(got))
+		})
+	}
+}
+
+func TestWithoutABudgetEveryRetryIsMade(t *testing.T) {
+	got := play(t, storm.Storm{Jobs: 100, NewHost: storm.Always(tooMany)}, rebound.WithBudget(nil))
+	assert.InDelta(t, 5, got.Load, 0)
+}
