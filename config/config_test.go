@@ -260,6 +260,21 @@ routes:
 	assert.Equal(t, map[string]int{"big": 6, "small": 2}, counts)
 }
 
+func TestAWeightOfZeroDrainsAnEndpoint(t *testing.T) {
+	f := parse(t, `routes: [{name: pay, endpoints: [{url: "http://old", weight: 0}, {url: "http://new"}]}]`)
+	assert.Contains(t, settings(planFor(t, f, "GET", "http://pay/"))["failover"], "over http://old (draining), http://new")
+}
+
+func TestARouteChangesOnePartOfAHealthCheckOrTurnsItOff(t *testing.T) {
+	f := parse(t, `
+defaults: {failover: {health_check: {path: /up, every: 5s}}}
+routes:
+  - {name: often, match: {path_prefix: /a}, dns: {url: "http://a"}, failover: {health_check: {every: 1s}}}
+  - {name: never, match: {path_prefix: /b}, dns: {url: "http://b"}, failover: {health_check: off}}`)
+	assert.Contains(t, settings(planFor(t, f, "GET", "http://often/a"))["failover"], "resolved every 30s; checks /up every 1s")
+	assert.NotContains(t, settings(planFor(t, f, "GET", "http://never/b"))["failover"], "checks")
+}
+
 func TestRetryCountsSetTheAttemptsUnlessALaterLevelDoes(t *testing.T) {
 	f := parse(t, `
 defaults: {failover: {retries_same_server: 3, retries_next_server: 3}}

@@ -26,11 +26,11 @@ const (
 // A service is the servers behind a route.
 type service struct {
 	endpoints []failover.Endpoint
-	srv       failover.Resolver
+	resolver  failover.Resolver // from DNS
 	usesTLS   bool
 }
 
-func (s *service) exists() bool { return len(s.endpoints) > 0 || s.srv != nil }
+func (s *service) exists() bool { return len(s.endpoints) > 0 || s.resolver != nil }
 
 func (s *service) readEndpoints(v value) {
 	items := []value{v}
@@ -56,8 +56,11 @@ func (s *service) readItem(v value) {
 	}
 	var e failover.Endpoint
 	known := keys{
-		"url":      set(&e.URL, value.name),
-		"weight":   set(&e.Weight, value.count),
+		"url": set(&e.URL, value.name),
+		"weight": func(v value) {
+			e.Weight = v.integer(0, maxCount)
+			e.Drain = e.Weight == 0
+		},
 		"priority": func(v value) { e.Priority = v.integer(0, maxCount) },
 	}
 	if v.cleanly(func() { v.block(known) }) {
@@ -110,17 +113,34 @@ func (s *service) readSRV(v value) {
 	if !v.cleanly(func() { v.block(keys{"url": set(&cfg.URL, value.name), "domain": set(&cfg.Domain, value.name)}) }) {
 		return
 	}
-	var err error
-	if s.srv, err = failover.SRV(cfg); err != nil {
-		v.rejectAs(err, called("url"))
+	resolver, err := failover.SRV(cfg)
+	s.setResolver(v, cfg.URL, resolver, err)
+}
+
+func (s *service) readDNS(v value) {
+	var cfg failover.DNSConfig
+	if !v.cleanly(func() { v.block(keys{"url": set(&cfg.URL, value.name)}) }) {
+		return
 	}
-	s.noteScheme(cfg.URL)
+	resolver, err := failover.DNS(cfg)
+	s.setResolver(v, cfg.URL, resolver, err)
+}
+
+func (s *service) setResolver(v value, rawURL string, resolver failover.Resolver, err error) {
+	switch {
+	case err != nil:
+		v.rejectAs(err, called("url"))
+	case s.resolver != nil:
+		v.failf("a route takes its endpoints from srv or from dns; keep one of the two")
+	}
+	s.resolver = resolver
+	s.noteScheme(rawURL)
 }
 
 // isPlainList reports whether the endpoints are fixed and all alike. Only then
 // can a pool be addressed by the URL of one of them.
 func (s *service) isPlainList() bool {
-	return s.srv == nil && !slices.ContainsFunc(s.endpoints, func(e failover.Endpoint) bool { return e.Weight > 1 || e.Priority > 0 })
+	return s.resolver == nil && !slices.ContainsFunc(s.endpoints, func(e failover.Endpoint) bool { return e.Weight > 1 || e.Priority > 0 || e.Drain })
 }
 
 // hosts returns the host and port of each endpoint.
@@ -138,11 +158,13 @@ func (s *service) hosts() []string {
 // pool returns the guard that takes the requests for the host called name to s.
 // With no name, it takes those that are addressed to an endpoint.
 func (s *service) pool(name string, cfg failover.Config) (rebound.Option, error) {
-	cfg.Service, cfg.Resolver = name, s.srv
+	cfg.Service, cfg.Resolver = name, s.resolver
 	for _, e := range s.endpoints {
-		cfg.Endpoints = append(cfg.Endpoints, e.URL)
+		if !e.Drain {
+			cfg.Endpoints = append(cfg.Endpoints, e.URL)
+		}
 	}
-	ranked := s.srv == nil && !s.isPlainList()
+	ranked := s.resolver == nil && !s.isPlainList()
 	if ranked { // only a resolver can give weights and priorities
 		cfg.Resolver = func(context.Context) ([]failover.Endpoint, error) { return s.endpoints, nil }
 	}
@@ -166,6 +188,8 @@ func (l *level) readFailover(v value) {
 		"eject_after":         set(&f.EjectAfter, value.count),
 		"eject_for":           set(&f.EjectFor, value.period),
 		"max_eject_for":       set(&f.MaxEjectFor, value.period),
+		"ramp_up":             set(&f.RampUp, value.period),
+		"health_check":        func(v value) { readHealthCheck(v, &f.HealthCheck) },
 		"refresh_every":       set(&f.RefreshEvery, value.period),
 	}
 	if v.cleanly(func() { v.block(known) }) {
@@ -176,13 +200,35 @@ func (l *level) readFailover(v value) {
 	}
 }
 
+func readHealthCheck(v value, c *failover.HealthCheck) {
+	known := keys{
+		"path":            set(&c.Path, value.name),
+		"every":           set(&c.Every, value.period),
+		"timeout":         set(&c.Timeout, value.period),
+		"unhealthy_after": set(&c.UnhealthyAfter, value.count),
+	}
+	var on bool
+	if !v.cleanly(func() { on = v.feature(known) }) || !on {
+		*c = failover.HealthCheck{}
+		return
+	}
+	if c.Path == "" {
+		v.failf("it needs a path, as in {path: /healthz}")
+	} else if _, err := failover.New(failover.Config{HealthCheck: *c}); err != nil {
+		v.reject(err, known)
+	} else {
+		return
+	}
+	*c = failover.HealthCheck{} // or the failover block would report it again
+}
+
 func (v value) balance() failover.Balance {
-	for _, b := range []failover.Balance{failover.RoundRobin, failover.LeastOutstanding} {
+	for _, b := range []failover.Balance{failover.Adaptive, failover.RoundRobin, failover.LeastOutstanding} {
 		if fold(v.word()) == fold(string(b)) {
 			return b
 		}
 	}
-	v.want("round_robin or least_outstanding")
+	v.want("adaptive, round_robin or least_outstanding")
 	return ""
 }
 

@@ -42,7 +42,9 @@ defaults:
     probes: 5
 
   failover:                         # for the routes that have endpoints
-    balance: round_robin            # or least_outstanding
+    balance: adaptive               # or round_robin, least_outstanding
+    ramp_up: 10s                    # for an endpoint that comes back
+    health_check: off
     eject_after: 3
     eject_for: 10s
     max_eject_for: 30s
@@ -65,6 +67,7 @@ routes:
       - {url: "https://pay-a.example.com/v2", weight: 3}
       - {url: "https://pay-b.example.com/v2"}
       - {url: "https://pay-reserve.example.com/v2", priority: 1}
+      - {url: "https://pay-old.example.com/v2", weight: 0}       # draining
     max_attempts: 1
     breaker: off
     bulkhead: {max_in_flight: 20, max_queue: 100, max_wait: 1s}
@@ -78,6 +81,13 @@ routes:
       status: 200
       headers: {Content-Type: application/json}
       body: '{"results": []}'
+
+  # Each address of the name is an endpoint. TLS and the Host header keep the name.
+  - name: stock
+    match: {path_prefix: /stock}
+    dns: {url: "https://stock.shop.svc.cluster.local:8443"}
+    failover:
+      health_check: {path: /healthz, every: 2s, timeout: 2s, unhealthy_after: 2}
 
   # With no endpoints, a route only tunes what a client sends anyway.
   - name: partner

@@ -59,6 +59,7 @@ func (r *Route) keys(l *level, s *service) keys {
 		"match":        func(v value) { v.block(r.matchKeys()) },
 		"endpoints":    s.readEndpoints,
 		"srv":          s.readSRV,
+		"dns":          s.readDNS,
 		"strip_prefix": set(&r.StripPrefix, value.boolean),
 		"h2c":          set(&r.H2C, value.boolean),
 	}

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"net/url"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/rebound/rebound/internal/hostkey"
+	"github.com/rebound/rebound/internal/tlsname"
 )
 
 var errDotSegment = errors.New(`the path has a ".." segment, which could leave the base path of the endpoint`)
@@ -17,6 +19,7 @@ var errDotSegment = errors.New(`the path has a ".." segment, which could leave t
 type address struct {
 	scheme string
 	host   string // as hostkey.Text spells it
+	name   string // for the Host header and TLS, if that is not host
 	path   string // escaped, with no trailing slash
 	user   *url.Userinfo
 }
@@ -40,7 +43,8 @@ func parseAddress(text string) (*address, error) {
 func (a *address) String() string { return a.scheme + "://" + a.host + a.path }
 
 func (a *address) sameOrigin(u *url.URL) bool {
-	return u.Scheme == a.scheme && hostkey.Text(u) == a.host
+	host := hostkey.Text(u)
+	return u.Scheme == a.scheme && (host == a.host || a.name != "" && host == a.name)
 }
 
 // contains reports whether u is at or under a.
@@ -99,7 +103,11 @@ func (a *address) direct(req *http.Request, from *address) (*http.Request, error
 		return nil, errDotSegment
 	}
 	if req.Host == req.URL.Host { // otherwise the caller chose it
-		out.req.Host = a.host
+		out.req.Host = cmp.Or(a.name, a.host)
+	}
+	if a.name != "" && a.scheme == "https" {
+		name := url.URL{Host: a.name}
+		out.req = *out.req.WithContext(tlsname.With(req.Context(), a.host, name.Hostname()))
 	}
 	if a.user != nil && req.Header != nil && req.Header.Get("Authorization") == "" {
 		password, _ := a.user.Password()
@@ -134,6 +142,7 @@ func (a *address) relocate(header http.Header, sent *url.URL, from *address) {
 			from.rebase(target, a)
 			header.Set(name, pathReference(target))
 		case !ref.IsAbs() && a.sameOrigin(target):
+			target.Host = cmp.Or(a.name, target.Host)
 			header.Set(name, target.String()) // outside the service, so only the endpoint has it
 		}
 	}

@@ -1,29 +1,38 @@
 package failover
 
 import (
-	"cmp"
-	"slices"
+	"net/http"
 	"time"
 
 	"github.com/rebound/rebound"
+)
+
+const (
+	// A call tries this many endpoints with no back-off. If they all fail, the fault is
+	// unlikely to be theirs alone, and the call needs time more than another endpoint.
+	triedAtOnce = 3
+
+	// After so many refusals, an attempt is offered only to endpoints that are not known
+	// to refuse, and a hedge to no more.
+	enoughRefusals = 3
 )
 
 // A history is what one call has met at the endpoints. The zero value is that of
 // a first attempt.
 type history struct {
 	visits  map[*endpoint]visit
-	stay    *endpoint // has retries left under RetriesSameServer
-	refused []*endpoint
+	stay    *endpoint          // has retries left under RetriesSameServer
+	refused map[*endpoint]bool // this attempt
 }
 
 type visit struct {
 	latest   int           // the number of the attempt
-	waitLeft time.Duration // what is left of its Retry-After
+	waitLeft time.Duration // of its Retry-After
 	broken   bool          // it gave a permanent error
 }
 
-// recall reads the history of a call from its attempts. p is locked.
-func (p *Pool) recall(attempts []rebound.Attempt) (h history) {
+// recall reads the history of a call from its attempts.
+func (r *roster) recall(attempts []rebound.Attempt) (h history) {
 	if len(attempts) == 0 {
 		return h
 	}
@@ -32,8 +41,8 @@ func (p *Pool) recall(attempts []rebound.Attempt) (h history) {
 	var run int
 	for i := range attempts {
 		a := &attempts[i]
-		e := p.endpointOf(a.Request.URL)
-		if e == nil {
+		e := r.endpointOf(a.Request.URL)
+		if e == nil || !e.serving {
 			continue
 		}
 		h.visits[e] = visit{latest: a.Number, waitLeft: max(a.RetryAfter, h.visits[e].waitLeft), broken: a.Outcome == rebound.OutcomePermanent}
@@ -45,123 +54,113 @@ func (p *Pool) recall(attempts []rebound.Attempt) (h history) {
 		}
 		run++
 	}
-	if run%(p.cfg.RetriesSameServer+1) != 0 {
+	if run%(r.cfg.RetriesSameServer+1) != 0 {
 		h.stay = last
 	}
 	return h
 }
 
-// A rank says how unfit an endpoint is for the next attempt of a call. Its
-// fields are in order of weight, and less is better.
-type rank struct {
-	broken   bool
-	waitLeft time.Duration
-	leaves   bool // it is not the one that the call should stay on
-	out      bool // ejected, and no probe is due
-	paused   time.Duration
-	latest   int // zero if the call has not tried it
-	priority int
-	load     float64
+func (h *history) excludes(e *endpoint) bool {
+	_, tried := h.visits[e]
+	return tried || h.refused[e]
 }
 
-func (r *rank) compare(o *rank) int {
-	if *r == *o {
-		return 0
+// prefers reports whether a is fitter than b for the next attempt. Either may be untried.
+func (h *history) prefers(a, b *endpoint) bool {
+	switch va, vb := h.visits[a], h.visits[b]; {
+	case va.broken != vb.broken:
+		return vb.broken
+	case va.waitLeft != vb.waitLeft:
+		return va.waitLeft < vb.waitLeft
+	case a == h.stay || b == h.stay:
+		return a == h.stay
+	case a.standing != b.standing:
+		return a.standing < b.standing
+	default:
+		return va.latest < vb.latest
 	}
-	return cmp.Or(
-		compareBools(r.broken, o.broken), cmp.Compare(r.waitLeft, o.waitLeft), compareBools(r.leaves, o.leaves),
-		compareBools(r.out, o.out), cmp.Compare(r.paused, o.paused), cmp.Compare(r.latest, o.latest),
-		cmp.Compare(r.priority, o.priority), cmp.Compare(r.load, o.load))
 }
 
-func compareBools(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return 1
+// fittest returns the best endpoint for the next attempt of a call, or nil if all have refused
+// it. If the call has not tried that endpoint, it stands for all untried ones like it.
+func (r *roster) fittest(h *history, now time.Time) *endpoint {
+	r.catchUp(now)
+	best := r.line.first()
+	if best != nil && h.excludes(best) {
+		restore := r.setAside(h)
+		best = r.line.first()
+		restore()
 	}
-	return -1
+	for e := range h.visits {
+		if !h.refused[e] && (best == nil || h.prefers(e, best)) {
+			best = e
+		}
+	}
+	return best
 }
 
-// fittest returns the endpoints that share the best rank, in a slice that is
-// valid while p stays locked.
-func (p *Pool) fittest(h *history, now time.Time) ([]*endpoint, rank) {
-	var best rank
-	p.scratch = p.scratch[:0]
-	for _, e := range p.endpoints {
-		if slices.Contains(h.refused, e) {
-			continue
-		}
-		v := h.visits[e]
-		r := rank{
-			broken: v.broken, waitLeft: v.waitLeft, leaves: e != h.stay,
-			out: e.ejected() && e.probeAt.After(now), latest: v.latest, priority: e.priority,
-		}
-		if e.pausedUntil.After(now) {
-			r.paused = e.pausedUntil.Sub(now)
-		}
-		if p.cfg.Balance == LeastOutstanding {
-			r.load = float64(e.outstanding) / float64(e.weight)
-		}
-		switch order := r.compare(&best); {
-		case len(p.scratch) == 0 || order < 0:
-			best, p.scratch = r, append(p.scratch[:0], e)
-		case order == 0:
-			p.scratch = append(p.scratch, e)
+// setAside takes out of the line, until restore, the endpoints that a call has tried, and
+// those at the front that have refused it.
+func (r *roster) setAside(h *history) (restore func()) {
+	var aside []*endpoint
+	for e := range h.visits {
+		aside = append(aside, e)
+		r.line.set(e, false)
+	}
+	for e := r.line.first(); h.refused[e]; e = r.line.first() {
+		aside = append(aside, e)
+		r.line.set(e, false)
+	}
+	return func() {
+		for _, e := range aside {
+			r.line.set(e, true)
 		}
 	}
-	return p.scratch, best
-}
-
-// takeTurn is smooth weighted round robin: each earns its weight, and the richest
-// is chosen and pays for all. Weights of 2 and 1 give A, B, A.
-func takeTurn(among []*endpoint) *endpoint {
-	chosen, total := among[0], 0
-	for _, e := range among {
-		e.credit += e.weight
-		total += e.weight
-		if e.credit > chosen.credit {
-			chosen = e
-		}
-	}
-	chosen.credit -= total
-	return chosen
 }
 
 // choose gives the attempt to an endpoint. If none will do, it returns no ticket
 // and how long the call must still leave the best one alone.
-func (p *Pool) choose(next rebound.Next, refused []*endpoint) (ticket, time.Duration) {
-	var attempts []rebound.Attempt
-	if next.Number() > 1 {
-		attempts = next.Attempts()
+func (r *roster) choose(h *history, now time.Time) (ticket, time.Duration) {
+	e := r.fittest(h, now)
+	v, tried := h.visits[e]
+	switch {
+	case e == nil || v.waitLeft > 0:
+		return ticket{}, v.waitLeft
+	case len(h.refused) > 0 && (v.broken || e.standing == out && r.line.first().standing != out):
+		return ticket{}, 0 // a refusal by the healthy is no reason to turn to the dead
+	case len(h.refused) >= enoughRefusals && e.standing != ready:
+		return ticket{}, 0
+	case tried:
+	case len(h.refused) > 0:
+		r.moveOn(e, now)
+	case len(h.visits) > 0:
+		restore := r.setAside(h)
+		e = r.takeTurn(true, now)
+		restore()
+	default:
+		e = r.takeTurn(false, now)
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	h, now := p.recall(attempts), time.Now()
-	h.refused = refused
-	if next.IsHedge() {
-		h.stay = nil
-	}
-	among, r := p.fittest(&h, now)
-	// A refusal by the healthy is no reason to turn to the dead.
-	if len(among) == 0 || r.waitLeft > 0 || len(refused) > 0 && (r.broken || r.out && !p.allEjected()) {
-		return ticket{}, r.waitLeft
-	}
-	return p.issue(takeTurn(among), now), 0
+	t := e.issue(now)
+	r.place(e, now)
+	return t, 0
 }
 
-// advise tells the retry loop what the attempt after the failure a will need.
-func (p *Pool) advise(a *rebound.Attempt, next rebound.Next) {
-	attempts := next.Attempts()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	h := p.recall(attempts)
-	among, r := p.fittest(&h, time.Now())
-	if !r.broken && (r.latest == 0 && r.paused == 0 || a.Outcome == rebound.OutcomePermanent) {
-		next.RetryElsewhere()
+// advise reports whether the attempt after the failure a can go at once to another
+// endpoint, and sets in a how long it must wait.
+func (r *roster) advise(a *rebound.Attempt, h *history, now time.Time) (elsewhere bool) {
+	e := r.fittest(h, now)
+	if e == nil {
+		return false
 	}
-	if among[0] != p.endpointOf(a.Request.URL) || r.waitLeft > a.RetryAfter {
-		a.RetryAfter = r.waitLeft
+	v, tried := h.visits[e]
+	widespread := len(h.visits) >= triedAtOnce
+	quotaIsShared := widespread && !tried && a.StatusCode == http.StatusTooManyRequests
+	if !quotaIsShared && e != r.endpointOf(a.Request.URL) || v.waitLeft > a.RetryAfter {
+		a.RetryAfter = v.waitLeft
 	}
+	if a.Outcome == rebound.OutcomePermanent {
+		return !v.broken
+	}
+	// Two failures in a row, since one may be chance.
+	return !tried && !widespread && e.standing == ready && (e.record.inARow < 2 || e.ejected())
 }

@@ -45,7 +45,24 @@ func ExampleSRV() {
 		log.Fatal(err)
 	}
 	fmt.Println(pool)
-	// Output: round_robin over no endpoints, resolved every 30s; ejects after 3 in a row fail, for 10s to 30s
+	// Output: adaptive over no endpoints, resolved every 30s; ejects after 3 in a row fail, for 10s to 30s
+}
+
+func ExampleDNS() {
+	resolver, err := failover.DNS(failover.DNSConfig{URL: "https://orders.shop.svc.cluster.local:8443"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	pool, err := failover.New(failover.Config{
+		Service:     "orders",
+		Resolver:    resolver,
+		HealthCheck: failover.HealthCheck{Path: "/healthz"},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(pool)
+	// Output: adaptive over no endpoints, resolved every 30s; checks /healthz every 2s; ejects after 3 in a row fail, for 10s to 30s
 }
 
 func ExamplePool_MaxAttempts() {
@@ -61,5 +78,5 @@ func ExamplePool_MaxAttempts() {
 	fmt.Println(pool)
 	// Output:
 	// 6
-	// round_robin over http://10.0.0.1, http://10.0.0.2; retries: 2 on the same server, 1 on the next; ejects after 3 in a row fail, for 10s to 30s
+	// adaptive over http://10.0.0.1, http://10.0.0.2; retries: 2 on the same server, 1 on the next; ejects after 3 in a row fail, for 10s to 30s
 }

@@ -5,17 +5,17 @@
 // scheme, host and base path of an endpoint. A request for any other host passes
 // unchanged, so a pool is safe on a client that is also used for other things.
 //
-// A retry goes to an endpoint that the call has not tried, with no back-off and
-// whatever Retry-After the last one sent. Once the call has tried all that are
-// healthy, it backs off as usual and honours the Retry-After of each. Only
-// requests that are safe to repeat are retried, but any request that a breaker,
-// rate limit or bulkhead refuses moves on, since it was not sent.
+// Endpoints that do equally well get equal shares. One that is slower or busier than
+// its peers, or fails more often, gets less; see [Adaptive].
 //
-// An endpoint that fails several times in a row is ejected. After a while one
-// request probes it, and either brings it back or ejects it for longer. If all
-// are ejected, all are used. An attempt that the caller cancelled or ran out of
-// time for does not count, so to have an endpoint that hangs ejected, set
-// [rebound.WithAttemptTimeout].
+// A retry goes to an endpoint that the call has not tried, whatever Retry-After the
+// last one sent. The first two need no back-off. Only requests that are safe to repeat
+// are retried, but one that was provably never sent moves on whatever its method, and
+// so does one that a breaker, rate limit or bulkhead refuses.
+//
+// An endpoint that keeps failing while its peers answer is ejected, though never more
+// than half of a pool. After a while one request probes it, and either brings it back
+// or ejects it for longer. A [HealthCheck] finds such an endpoint at no cost in requests.
 package failover
 
 import (
@@ -27,8 +27,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/evidence"
 	"github.com/rebound/rebound/internal/hostkey"
 )
 
@@ -37,14 +39,17 @@ import (
 var ErrNoEndpoint = errors.New("no endpoint is available")
 
 // A Pool is a [rebound.Guard] that holds the endpoints of one service. It is safe
-// for concurrent use, runs no goroutine while idle and needs no closing.
+// for concurrent use, runs no goroutine once it is idle and needs no closing.
 type Pool struct {
-	cfg Config
+	cfg   Config
+	judge evidence.Judge
 
-	mu        sync.Mutex
-	endpoints []*endpoint
-	scratch   []*endpoint
-	lookup    lookup
+	mu      sync.Mutex
+	roster  *roster
+	monitor monitor
+	pauser  pauser
+	checker checker
+	lookup  lookup
 }
 
 // New returns a pool for [rebound.WithGuard]. It does not call the Resolver.
@@ -58,6 +63,9 @@ func New(cfg Config) (*Pool, error) {
 		list[i].URL = u
 	}
 	p := &Pool{cfg: cfg}
+	p.roster = newRoster(&p.cfg)
+	p.monitor.roster, p.pauser.roster = p.roster, p.roster
+	p.checker = checker{HealthCheck: cfg.HealthCheck, mu: &p.mu, monitor: &p.monitor}
 	if err := p.replace(list); err != nil {
 		return nil, fmt.Errorf("failover: %w", err)
 	}
@@ -84,6 +92,9 @@ func (p *Pool) MaxAttempts() int {
 func (p *Pool) String() string {
 	var urls []string
 	for _, s := range p.Hosts() {
+		if s.State == Draining {
+			s.URL += " (draining)"
+		}
 		urls = append(urls, s.URL)
 	}
 	c := &p.cfg
@@ -94,7 +105,22 @@ func (p *Pool) String() string {
 	if p.MaxAttempts() > 0 {
 		text += fmt.Sprintf("; retries: %d on the same server, %d on the next", c.RetriesSameServer, c.RetriesNextServer)
 	}
+	if check := c.HealthCheck; check.Path != "" {
+		path, _, _ := strings.Cut(check.Path, "?")
+		text += fmt.Sprintf("; checks %s every %v", path, check.Every)
+	}
 	return text + fmt.Sprintf("; ejects after %d in a row fail, for %v to %v", c.EjectAfter, c.EjectFor, c.MaxEjectFor)
+}
+
+// Hosts returns the state of each endpoint, in the order of the list.
+func (p *Pool) Hosts() []Status {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	all := make([]Status, len(p.roster.all))
+	for i, e := range p.roster.all {
+		all[i] = e.status()
+	}
+	return all
 }
 
 // Send implements [rebound.Guard].
@@ -107,7 +133,7 @@ func (p *Pool) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 		return next.Refuse(req, err, 0)
 	}
 
-	var refused []*endpoint
+	var refused map[*endpoint]bool
 	var soonest rebound.Attempt // of the refusals
 	for {
 		t, wait := p.choose(next, refused)
@@ -124,28 +150,76 @@ func (p *Pool) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 		if refused == nil || a.RetryAfter < soonest.RetryAfter {
 			soonest = a
 		}
-		refused = append(refused, t.endpoint)
+		if refused == nil {
+			refused = make(map[*endpoint]bool)
+		}
+		if refused[t.endpoint] = true; next.IsHedge() && len(refused) == enoughRefusals {
+			return soonest
+		}
 	}
+}
+
+// choose gives the attempt to an endpoint, as [roster.choose] does.
+func (p *Pool) choose(next rebound.Next, refused map[*endpoint]bool) (ticket, time.Duration) {
+	var attempts []rebound.Attempt
+	if next.Number() > 1 {
+		attempts = next.Attempts()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	h, now := p.roster.recall(attempts), time.Now()
+	if h.refused = refused; next.IsHedge() {
+		h.stay = nil
+	}
+	if len(p.roster.all) > 1 {
+		next.AllowUnsent()
+	}
+	if p.checker.Path != "" {
+		p.checker.keepGoing(next.Base, now)
+	}
+	return p.roster.choose(&h, now)
 }
 
 func (p *Pool) sendTo(t ticket, req *http.Request, from *address, next rebound.Next) rebound.Attempt {
 	out, err := t.address.direct(req, from)
 	if err != nil {
 		t.endpoint.done()
-		p.learn(t, &rebound.Attempt{Outcome: rebound.OutcomeAborted})
+		p.learn(t, &rebound.Attempt{Outcome: rebound.OutcomeAborted}, evidence.Finding{}, next)
 		return next.Refuse(req, err, 0)
 	}
 	a := next.SendHolding(out, t.endpoint.done)
 	if a.Response != nil {
 		t.address.relocate(a.Response.Header, out.URL, from)
 	}
-	if news := p.learn(t, &a); news != "" {
-		next.Report(t.address.host, string(news))
+	finding := p.judge.Weigh(out, next, &a)
+	if finding.Verdict == evidence.Success {
+		evidence.WatchBody(out, &a, t.endpoint.broke)
 	}
-	if a.Outcome == rebound.OutcomeTransient || a.Outcome == rebound.OutcomePermanent {
-		p.advise(&a, next)
+	for _, c := range p.learn(t, &a, finding, next) {
+		next.Report(c.host, string(c.state))
 	}
 	return a
+}
+
+// learn takes in the result of an attempt, and tells the retry loop what the next will need.
+// It returns the changes that listeners have yet to hear of.
+func (p *Pool) learn(t ticket, a *rebound.Attempt, f evidence.Finding, next rebound.Next) (news []change) {
+	failed := a.Outcome == rebound.OutcomeTransient || a.Outcome == rebound.OutcomePermanent
+	var attempts []rebound.Attempt
+	if failed || f.Verdict == evidence.Success && a.Number > 2 {
+		attempts = next.Attempts()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	p.monitor.learn(t, a, f, now)
+	p.monitor.review(attempts, f.Verdict, now)
+	p.pauser.learn(t.endpoint, a, f.Verdict, next, now)
+	if h := p.roster.recall(attempts); failed && p.roster.advise(a, &h, now) {
+		next.RetryElsewhere()
+	}
+	news, p.monitor.news = p.monitor.news, nil
+	return news
 }
 
 // mayMove reports whether a was refused with its permission unused. The refusal
@@ -175,19 +249,8 @@ func (p *Pool) claim(req *http.Request) *address {
 		}
 	}
 	// With no Service there is no Resolver, and the list never changes.
-	if e := p.endpointOf(req.URL); e != nil {
+	if e := p.roster.endpointOf(req.URL); e != nil {
 		return e.address
 	}
 	return nil
-}
-
-// endpointOf returns the endpoint with the longest base that holds u, or nil.
-func (p *Pool) endpointOf(u *url.URL) (found *endpoint) {
-	host := hostkey.Text(u)
-	for _, e := range p.endpoints {
-		if e.host == host && e.contains(u) && (found == nil || len(e.path) > len(found.path)) {
-			found = e
-		}
-	}
-	return found
 }

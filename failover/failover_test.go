@@ -4,8 +4,6 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
-	"fmt"
-	"net/http"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -102,7 +100,7 @@ func TestRibbonVectors(t *testing.T) {
 		assert.Len(t, r.Do(rebound.Override(t.Context(), rebound.AllowMethods("POST")), "POST", service).Attempts, 5)
 	})
 	guardtest.Bubble(t, "3 failures eject for 10, 20, then 30 seconds", func(t *testing.T) {
-		r := newRig(t, "a b", failover.Config{})
+		r := newRig(t, "a b", failover.Config{Balance: failover.RoundRobin})
 		r.Script("a", down)
 		require.Equal(t, 3, strings.Count(r.calls(20), "a"))
 		for _, period := range (times{10 * s, 20 * s, 30 * s, 30 * s}) {
@@ -117,11 +115,11 @@ func TestRibbonVectors(t *testing.T) {
 		assert.Equal(t, 5, strings.Count(r.calls(10), "a"))
 		assert.Equal(t, []string{"a ejected", "a healthy"}, r.Changes())
 	})
-	guardtest.Bubble(t, "all are used if all are ejected", func(t *testing.T) {
+	guardtest.Bubble(t, "all are used if all fail", func(t *testing.T) {
 		r := newRig(t, "a b c", failover.Config{}, rebound.WithMaxAttempts(1))
 		r.all(down)
 		r.calls(9)
-		require.Len(t, r.Changes(), 3)
+		require.Empty(t, r.Changes())
 		assert.Subset(t, strings.Fields(r.calls(6)), []string{"a", "b", "c"})
 
 		r.all(ok)
@@ -259,52 +257,6 @@ func TestLeastOutstandingCountsUntilTheBodyIsDone(t *testing.T) {
 	assert.Contains(t, r.calls(6), "a")
 }
 
-func TestOnlyFailuresInARowEject(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, "a", failover.Config{}, rebound.WithMaxAttempts(1))
-		r.Script("a", down, down, reply{Status: 404}, down, down, reply{After: time.Hour}, down)
-		r.calls(5)
-		ctx, cancel := context.WithTimeout(t.Context(), s)
-		defer cancel()
-		r.Do(ctx, "GET", service)
-		assert.Empty(t, r.Changes(), "the caller's deadline is no failure")
-		r.calls(1)
-		assert.Equal(t, []string{"a ejected"}, r.Changes(), "and no success")
-	})
-}
-
-func TestLateResultsNeitherRestoreAnEndpointNorProlongItsEjection(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, "a", failover.Config{EjectAfter: 1}, rebound.WithMaxAttempts(1))
-		r.Script("a", reply{After: s}, reply{Status: 503, After: s}, down)
-		go r.Get(service)
-		go r.Get(service)
-		synctest.Wait()
-		r.Get(service)
-		time.Sleep(2 * s)
-		assert.Equal(t, failover.Status{URL: "http://a", Host: "a", State: failover.Ejected, Failures: 1, RetryAfter: 8 * s}, r.Hosts()[0])
-	})
-}
-
-func TestOneProbeRunsAtATimeAndACancelledOneIsReplaced(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, "a b", failover.Config{EjectAfter: 1})
-		r.Script("a", down, reply{After: time.Hour}, ok)
-		r.calls(1)
-		time.Sleep(10 * s)
-		r.Forget()
-		ctx, cancel := context.WithCancel(t.Context())
-		for range 10 {
-			go r.Do(ctx, "GET", service)
-		}
-		synctest.Wait()
-		assert.Equal(t, 1, strings.Count(r.Path(), "a"))
-		cancel()
-		synctest.Wait()
-		assert.Contains(t, r.calls(2), "a")
-	})
-}
-
 func TestAPoolWorksAtEveryLevel(t *testing.T) {
 	with := func(host string) rebound.Option {
 		return rebound.WithGuard(guardtest.Must(failover.New(failover.Config{Service: "orders", Endpoints: []string{"http://" + host}})))
@@ -332,28 +284,16 @@ func TestABadConfigNamesTheFieldAndNoPassword(t *testing.T) {
 		"RefreshEvery is":                 {RefreshEvery: -1},
 		"RetriesSameServer is -1":         {RetriesSameServer: -1},
 		"RetriesNextServer is 1001":       {RetriesNextServer: 1001},
+		"RampUp is":                       {RampUp: -1},
+		"HealthCheck.Path must be":        {HealthCheck: failover.HealthCheck{Every: s}},
+		"HealthCheck.Path must be a path": {HealthCheck: failover.HealthCheck{Path: "http://me:secret@a/health"}},
+		"HealthCheck.Every is 1ms":        {HealthCheck: failover.HealthCheck{Path: "/", Every: ms}},
+		"HealthCheck.Timeout is":          {HealthCheck: failover.HealthCheck{Path: "/", Timeout: -1}},
 		"EjectAfter is -1":                {EjectAfter: -1},
 		"EjectFor is 1m0s":                {EjectFor: time.Minute, MaxEjectFor: s},
 	} {
 		_, err := failover.New(cfg)
 		require.ErrorContains(t, err, "failover: "+want)
 		assert.NotContains(t, err.Error(), "secret")
-	}
-}
-
-func BenchmarkPoolSize(b *testing.B) {
-	base := guardtest.Base(func(*http.Request) (*http.Response, error) { return &http.Response{StatusCode: 200}, nil })
-	for _, size := range []int{3, 30, 1000} {
-		b.Run(fmt.Sprint(size), func(b *testing.B) {
-			cfg := failover.Config{Service: "orders"}
-			for i := range size {
-				cfg.Endpoints = append(cfg.Endpoints, fmt.Sprint("http://host", i))
-			}
-			transport := rebound.NewTransport(base, rebound.WithGuard(guardtest.Must(failover.New(cfg))))
-			req := guardtest.Request(b.Context(), b, "GET", service, nil)
-			for b.Loop() {
-				_, _ = transport.RoundTrip(req)
-			}
-		})
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/rebound/rebound"
@@ -31,8 +31,16 @@ type Endpoint struct {
 	Priority int
 
 	// Weight is its part of the requests among those of its priority, up to
-	// 1,000,000. Zero stands for 1.
+	// 1,000,000. Zero stands for 1; for no requests, set Drain.
 	Weight int
+
+	// Drain gives it no new requests, and lets those under way finish.
+	Drain bool
+
+	// Host is the name, with any port, of an endpoint whose URL has an IP address. It is sent
+	// as the Host header, and TLS asks for it and checks the certificate against it. For
+	// https, the base transport must be an [http.Transport], and a copy of it is used.
+	Host string
 }
 
 // A Resolver returns the endpoints that a service has now, up to 1,000. A pool
@@ -47,7 +55,6 @@ type lookup struct {
 	running chan struct{} // closed and set to nil when the call under way ends
 	ended   time.Time
 	err     error
-	hasten  bool // an endpoint has been ejected since
 	failing bool // as far as the listeners know
 }
 
@@ -89,11 +96,11 @@ func (p *Pool) keepFresh(ctx context.Context, next rebound.Next) (err error) {
 	}
 	p.mu.Lock()
 	l := &p.lookup
-	if age := time.Since(l.ended); age >= p.cfg.RefreshEvery || age >= lookupGap && (l.hasten || l.err != nil) {
+	if age := time.Since(l.ended); age >= p.cfg.RefreshEvery || age >= lookupGap && (p.monitor.suspectsList || l.err != nil) {
 		p.startLookup()
 	}
-	if len(p.endpoints) == 0 {
-		if err = p.await(ctx); err == nil && len(p.endpoints) == 0 {
+	if len(p.roster.all) == 0 {
+		if err = p.await(ctx); err == nil && len(p.roster.all) == 0 {
 			err = fmt.Errorf("%w: %w", ErrNoEndpoint, l.err)
 		}
 	}
@@ -117,7 +124,7 @@ func (p *Pool) startLookup() {
 	if l.running != nil {
 		return
 	}
-	l.running, l.hasten = make(chan struct{}), false
+	l.running, p.monitor.suspectsList = make(chan struct{}), false
 	go func() {
 		ctx, cancel := context.WithTimeout(context.Background(), lookupTimeout)
 		defer cancel()
@@ -162,35 +169,25 @@ func (p *Pool) replace(list []Endpoint) error {
 	if len(list) > maxEndpoints {
 		return field.Errorf("Endpoints", "has %d entries, and must have at most %d", len(list), maxEndpoints)
 	}
-	addresses := make([]*address, len(list))
+	members := make([]member, len(list))
 	for i, given := range list {
 		name := fmt.Sprintf("Endpoints[%d]", i)
-		var err error
-		if addresses[i], err = parseAddress(given.URL); err != nil {
+		address, err := parseAddress(given.URL)
+		if err != nil {
 			return field.Errorf(name, "%v", err)
+		}
+		if address.name = strings.ToLower(given.Host); !isHost(address.name) {
+			return field.Errorf(name+".Host", mustBeHost)
 		}
 		if err := field.UpTo(name+".Weight", given.Weight, maxWeight); err != nil {
 			return err
 		}
+		members[i] = member{given, address}
 	}
-
-	known := make(map[string]*endpoint, len(list))
-	for _, e := range p.endpoints {
-		known[e.String()] = e
-	}
-	endpoints := make([]*endpoint, 0, len(list))
-	for i, a := range addresses {
-		e := known[a.String()]
-		if e == nil {
-			e = p.newEndpoint()
-			known[a.String()] = e
-		}
-		if !slices.Contains(endpoints, e) {
-			e.address, e.priority, e.weight = a, list[i].Priority, max(list[i].Weight, 1)
-			endpoints = append(endpoints, e)
-		}
-	}
-	p.endpoints = endpoints
+	now := time.Now()
+	p.roster.replace(members, p.newEndpoint, now)
+	p.monitor.keepMostInUse(now)
+	p.checker.covered = false
 	return nil
 }
 
@@ -199,7 +196,14 @@ func (p *Pool) newEndpoint() *endpoint {
 	e.done = func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		e.outstanding--
+		if e.outstanding--; p.cfg.Balance == LeastOutstanding {
+			p.roster.line.set(e, e.serving)
+		}
+	}
+	e.broke = func(error) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.monitor.bodyBroke(e, time.Now())
 	}
 	return e
 }

@@ -120,6 +120,9 @@ func (r *reading) read(source any) {
 		}
 	case *failover.Pool:
 		for _, h := range hostsOnce(r, source) {
+			if h.State == failover.Unhealthy { // one alert serves for both
+				h.State = failover.Ejected
+			}
 			countState(r, r.endpoints, h.Host, h.State, failover.Healthy, failover.Ejected)
 			r.add(r.inFlight, h.Host, guardKey.String(source.Stage().String()), h.Outstanding)
 		}

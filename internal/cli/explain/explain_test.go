@@ -80,11 +80,11 @@ routes:
   - {name: tuned, match: {path_prefix: /tuned}, max_attempts: 2}
   - {name: ranked, match: {path_prefix: /r}, endpoints: [{url: "http://c.test", weight: 2}]}
 `
-	const passesBy = `^Through rebound proxy, .* failover route round_robin .* From a client .* not to the endpoints .* failover its host off`
+	const passesBy = `^Through rebound proxy, .* failover route adaptive .* From a client .* not to the endpoints .* failover its host off`
 	for command, want := range map[string]string{
 		"/ -H Host:b.test":            `^GET / takes route one`,
 		"/tuned":                      `^GET /tuned gets 404 from rebound proxy: it takes route tuned`,
-		"http://b.test/":              `^GET http://b.test/ takes route one .* failover route round_robin`,
+		"http://b.test/":              `^GET http://b.test/ takes route one .* failover route adaptive`,
 		"http://b.test:81/":           passesBy,
 		"http://c.test/r":             passesBy,
 		"http://x.a.test/":            passesBy,

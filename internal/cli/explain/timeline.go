@@ -128,7 +128,10 @@ func (t *timeline) notes() []string {
 		notef("While the host is being paced, waiting for a turn can add up to %v, before the first attempt too.", p.MaxRetryAfter)
 	}
 	if last > 0 && hasGuard(p, rebound.StageFailover) {
-		notef("A retry on an endpoint that the call has not tried skips its wait.")
+		notef("The first two retries skip their wait if they go to an endpoint that the call has not tried.")
+	}
+	if !p.Repeatable && p.MaxAttempts > 1 && hasGuard(p, rebound.StageFailover) {
+		notef("If it could not be sent at all, it moves on to another endpoint.")
 	}
 	if hasGuard(p, rebound.StageRateLimit) || hasGuard(p, rebound.StageBulkhead) {
 		notef("Waiting for the rate limit or the bulkhead comes on top.")

@@ -229,5 +229,7 @@ func TestProxyHidesARestartOfNginxFromCurl(t *testing.T) {
 	assert.Greater(t, len(deliveries), idempotent)
 	assert.Zero(t, failed)
 	assert.Zero(t, doubled)
-	assert.NotRegexp(t, `msg=retrying method=POST`, p.StderrSoFar())
+	for _, retry := range regexp.MustCompile(`msg=retrying method=POST.*`).FindAllString(p.StderrSoFar(), -1) {
+		assert.NotContains(t, retry, "maybe_applied", "only a POST that was never sent moves on")
+	}
 }
