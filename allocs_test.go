@@ -53,3 +53,11 @@ func BenchmarkSuccessfulCall(b *testing.B) {
 		})
 	}
 }
+
+func TestAnAmpleQuotaCostsNoAllocation(t *testing.T) {
+	resp := &http.Response{StatusCode: 200, Body: http.NoBody, Header: header(
+		"X-RateLimit-Remaining", "4999", "X-RateLimit-Reset", "3600", "RateLimit", `"api";r=4999;t=3600`)}
+	transport := rebound.NewTransport(baseFunc(func(*http.Request) (*http.Response, error) { return resp, nil }))
+	req := request(t, "GET", anyURL, nil)
+	assert.Zero(t, testing.AllocsPerRun(1000, func() { _, _ = transport.RoundTrip(req) }))
+}

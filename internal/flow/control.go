@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rebound/rebound/internal/hostkey"
+	"github.com/rebound/rebound/internal/retryafter"
 )
 
 // The limits on state, beside [hostkey.Limit].
@@ -37,8 +38,9 @@ type Config struct {
 type Control struct {
 	cfg         Config
 	hosts       *hostkey.Table[host]
-	credentials atomic.Int64  // lanes, counted anew by each sweep
-	calls       atomic.Uint64 // that have met a lane
+	credentials atomic.Int64     // lanes, counted anew by each sweep
+	calls       atomic.Uint64    // that have met a lane
+	noQuota     [16]atomic.Int64 // for showsLowQuota
 	sweeping    atomic.Bool
 }
 
@@ -92,9 +94,26 @@ func (c *Control) Watches(u *url.URL) bool {
 }
 
 // Wants reports whether a good response to an attempt that did not wait should be
-// reported all the same.
-func (c *Control) Wants(u *url.URL, resp *http.Response) bool {
-	return c != nil && (c.Watches(u) || QuotaOf(resp).Reset > 0)
+// reported all the same. sent is when that left, on any one clock.
+func (c *Control) Wants(u *url.URL, resp *http.Response, sent time.Duration) bool {
+	return c != nil && (c.Watches(u) || c.showsLowQuota(u, resp, sent))
+}
+
+// showsLowQuota would double the cost of a healthy call if it looked up six headers each
+// time. So within one millisecond it takes a response to have none if another had none,
+// with as many headers and from a host with as long a name. A wrong guess only leaves
+// the quota to a later response.
+func (c *Control) showsLowQuota(u *url.URL, resp *http.Response, sent time.Duration) bool {
+	slot := &c.noQuota[len(resp.Header)%len(c.noQuota)]
+	alike := int64(sent/time.Millisecond)<<16 | int64(len(u.Host)&0xff)<<8 | int64(len(resp.Header)&0xff)
+	if slot.Load() == alike {
+		return false
+	}
+	if !retryafter.HasQuota(resp.Header) {
+		slot.Store(alike)
+		return false
+	}
+	return QuotaOf(resp).Reset > 0
 }
 
 func (h *host) lanes(yield func(*lane) bool) {

@@ -27,12 +27,19 @@ var quotaHeaders = []struct {
 	{"Anthropic-Ratelimit-Requests-Remaining", "Anthropic-Ratelimit-Requests-Reset", "Anthropic-Ratelimit-Requests-Limit", true},
 }
 
-// QuotaOf returns the quota in h. It runs for every response, so it allocates nothing
+// HasQuota reports whether h says what is left of a quota.
+func HasQuota(h http.Header) bool {
+	for i := range quotaHeaders {
+		if len(h[quotaHeaders[i].remaining]) > 0 {
+			return true
+		}
+	}
+	return len(h["Ratelimit"]) > 0
+}
+
+// QuotaOf returns the quota in h. It runs for healthy hosts, so it allocates nothing
 // unless fewer than below requests are left, and ignores a quota that has more.
 func QuotaOf(h http.Header, below int) (q Quota) {
-	if len(h) < 2 && len(h["Ratelimit"]) == 0 {
-		return q
-	}
 	for _, names := range quotaHeaders {
 		left, known := firstNumber(h, names.remaining)
 		if !known || left >= float64(below) {
