@@ -29,8 +29,8 @@
 //
 // A call makes up to five attempts. The [Backoff] between them starts at 200 ms
 // and doubles, and a server's Retry-After is a floor under it. No wait begins that
-// would pass the deadline of the request. A [Budget] spaces out the retries to a
-// host that keeps failing, so that an outage is not made worse.
+// would pass the deadline of the request. A [Budget] holds back the retries to a host
+// that keeps failing, and paces all attempts to one that is overloaded or has a quota.
 //
 // # What the caller gets
 //

@@ -28,7 +28,7 @@ type Listener struct {
 	// before any [Fallback].
 	OnGiveUp func(ctx context.Context, r Record)
 
-	// OnChange reports that a [Guard] now treats a host differently.
+	// OnChange reports that a [Guard] or the [Budget] now treats a host differently.
 	OnChange func(ctx context.Context, c Change)
 }
 

@@ -22,14 +22,14 @@ var (
 	healthy = storm.Healthy(storm.Latency)
 	down    = storm.Status(http.StatusServiceUnavailable, storm.Latency)
 
-	stalled  = steady("FIFO stalls for 2 s", 500, 30*second, storm.FIFO{PerSecond: 625, Timeout: second, From: 2 * second, Until: 4 * second}.New)
-	dead     = steady("down for good", 500, 20*second, storm.Always(down))
-	flaky    = steady("two in five fail", 500, 10*second, storm.Random(0.4, down, healthy))
+	stalled  = steady("FIFO stalls for 2 s", 30*second, storm.FIFO{PerSecond: 625, Timeout: second, From: 2 * second, Until: 4 * second}.New)
+	dead     = steady("down for good", 20*second, storm.Always(down))
+	flaky    = steady("two in five fail", 10*second, storm.Random(0.4, down, healthy))
 	noBudget = rebound.WithBudget(nil)
 )
 
-func steady(name string, perSecond float64, d time.Duration, host storm.NewHost) storm.Storm {
-	return storm.Storm{Name: name, PerSecond: perSecond, For: d, NewHost: host}
+func steady(name string, d time.Duration, host storm.NewHost) storm.Storm {
+	return storm.Storm{Name: name, PerSecond: 500, For: d, NewHost: host}
 }
 
 func endure(t *testing.T, s storm.Storm, opts ...rebound.Option) (result storm.Result) {
@@ -63,8 +63,8 @@ func TestStormFigures(t *testing.T) {
 	fmt.Printf("%-32s %-16s %-16s %s\n", "served (attempts per call)", "no retries", "default", "and breaker")
 	for _, s := range []storm.Storm{
 		stalled, dead, flaky,
-		steady("down for 10 s of 30", 500, 30*second, storm.Outage(2*second, 12*second, down, healthy)),
-		steady("503 for 1 s of 5", 500, 5*second, storm.Outage(2*second, 3*second, down, healthy)),
+		steady("down for 10 s of 30", 30*second, storm.Outage(2*second, 12*second, down, healthy)),
+		steady("503 for 1 s of 5", 5*second, storm.Outage(2*second, 3*second, down, healthy)),
 		{Name: "1,000 calls into a restart", Jobs: 1000, NewHost: storm.Outage(0, second, down, healthy)},
 	} {
 		fmt.Printf("%-32s", s.Name)

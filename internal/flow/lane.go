@@ -67,7 +67,7 @@ func (l *lane) over() bool {
 
 func (l *lane) state(now time.Duration) State {
 	switch {
-	case l.quota.due(now, l.open) > now:
+	case l.quota.due(l.open) > now:
 		return OutOfQuota
 	case l.perCredential && (l.pace.on() || l.holdsFirsts):
 		return Throttled
@@ -82,7 +82,7 @@ func (l *lane) state(now time.Duration) State {
 // due returns the earliest time at which w may be sent, as things stand, and
 // whether it would go as a probe.
 func (l *lane) due(w *waiter, now time.Duration) (at time.Duration, probe bool) {
-	at = max(l.pace.due(now), l.quota.due(now, l.open))
+	at = max(l.pace.due(now), l.quota.due(l.open))
 	if !l.alone(w) {
 		at = max(at, l.window.due(l.lastSend, l.open))
 	}

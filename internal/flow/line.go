@@ -72,7 +72,7 @@ func (l *lane) wait(c *Call, ask Ask, turn *Turn) *flight {
 	now := l.now()
 	ask.Limit -= turn.Waited
 	w := l.newWaiter(c, ask, now)
-	quotaOutlasts := l.quota.spentUntil(now) > max(w.until, now)
+	quotaOutlasts := l.quota.spentUntil() > max(w.until, now)
 
 	switch {
 	case c.elsewhere && !l.health.silent, // a healthy endpoint does not wait for a sick one
@@ -130,7 +130,7 @@ func (l *lane) sleep(w *waiter, now time.Duration) time.Duration {
 // failed too: so it loses no chance that its own retries would have had.
 func (l *lane) givesUpAt(w *waiter, now time.Duration) time.Duration {
 	h := &l.health
-	end := max(w.joined+w.patience, l.quota.spentUntil(now))
+	end := max(w.joined+w.patience, l.quota.spentUntil())
 	if moved := max(h.lastAccept, h.lastAnswer); moved > 0 {
 		end = max(end, moved+max(w.patience, stall))
 		if w.retry == 0 || l.perCredential {
@@ -159,7 +159,7 @@ func (l *lane) remove(w *waiter) {
 
 // retryAfter guesses when a call that got no turn would get one.
 func (l *lane) retryAfter(now time.Duration) time.Duration {
-	after := max(l.health.comeBack-now, l.quota.spentUntil(now)-now, time.Second)
+	after := max(l.health.comeBack-now, l.quota.spentUntil()-now, time.Second)
 	if l.pace.on() {
 		after = max(after, min(seconds(float64(l.waiting())/l.pace.rate), time.Minute))
 	}

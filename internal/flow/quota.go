@@ -51,7 +51,7 @@ func (q *quota) update(heard retryafter.Quota, path string, sent, now time.Durat
 }
 
 // due returns when there will be a request left beyond the open ones.
-func (q *quota) due(now time.Duration, open int) time.Duration {
+func (q *quota) due(open int) time.Duration {
 	left := q.Remaining
 	if !q.counted {
 		left = (left + 3) / 4
@@ -70,7 +70,7 @@ func (q *quota) due(now time.Duration, open int) time.Duration {
 
 // spentUntil returns the time before which nothing will be left, whatever the
 // attempts under way bring.
-func (q *quota) spentUntil(now time.Duration) time.Duration { return q.due(now, 0) }
+func (q *quota) spentUntil() time.Duration { return q.due(0) }
 
 // covers reports whether the figure surely holds for path. A host may keep several
 // quotas, as GitHub does for /search, /graphql and the rest.

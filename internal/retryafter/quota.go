@@ -56,11 +56,11 @@ func QuotaOf(h http.Header, below int) (q Quota) {
 		if room -= len(value) + 1; room < 0 {
 			break
 		}
-		for left, reset := range rateLimits(value) {
+		eachRateLimit(value, func(left float64, reset time.Duration) {
 			if left < float64(below) && reset > 0 {
 				below, q = int(left), Quota{Remaining: int(left), Reset: reset}
 			}
-		}
+		})
 	}
 	return q
 }

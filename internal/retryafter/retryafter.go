@@ -2,7 +2,6 @@
 package retryafter
 
 import (
-	"iter"
 	"math/rand/v2"
 	"net/http"
 	"regexp"
@@ -165,36 +164,31 @@ func parseMilliseconds(value string, _ time.Time) (time.Duration, bool) {
 // parseRateLimit returns the longest time until a limit with nothing left is renewed.
 func parseRateLimit(list string, _ time.Time) (time.Duration, bool) {
 	var longest longestWait
-	for left, reset := range rateLimits(list) {
-		longest.add(reset, left == 0)
-	}
+	eachRateLimit(list, func(left float64, reset time.Duration) { longest.add(reset, left == 0) })
 	return longest.wait, longest.found
 }
 
-// rateLimits reads the IETF draft's field: `"api";r=3;t=55` leaves three requests for
+// eachRateLimit reads the IETF draft's field: `"api";r=3;t=55` leaves three requests for
 // the next 55 seconds. An earlier draft wrote `remaining=3, reset=55`.
-func rateLimits(list string) iter.Seq2[float64, time.Duration] {
-	return func(yield func(float64, time.Duration) bool) {
-		var left, seconds float64
-		var counted, timed bool
-		for item := range strings.SplitSeq(list, ",") {
-			if name, _, _ := strings.Cut(item, ";"); !strings.Contains(name, "=") {
-				counted, timed = false, false // another limit begins
+func eachRateLimit(list string, found func(left float64, reset time.Duration)) {
+	var left, seconds float64
+	var counted, timed bool
+	for item := range strings.SplitSeq(list, ",") {
+		if name, _, _ := strings.Cut(item, ";"); !strings.Contains(name, "=") {
+			counted, timed = false, false // another limit begins
+		}
+		for param := range strings.SplitSeq(item, ";") {
+			name, value, _ := strings.Cut(param, "=")
+			switch strings.ToLower(strings.TrimSpace(name)) {
+			case "r", "remaining":
+				left, counted = parseNumber(value)
+			case "t", "reset":
+				seconds, timed = parseNumber(value)
 			}
-			for param := range strings.SplitSeq(item, ";") {
-				name, value, _ := strings.Cut(param, "=")
-				switch strings.ToLower(strings.TrimSpace(name)) {
-				case "r", "remaining":
-					left, counted = parseNumber(value)
-				case "t", "reset":
-					seconds, timed = parseNumber(value)
-				}
-			}
-			if counted && timed {
-				if counted, timed = false, false; !yield(left, timing.Scale(time.Second, seconds)) {
-					return
-				}
-			}
+		}
+		if counted && timed {
+			found(left, timing.Scale(time.Second, seconds))
+			counted, timed = false, false
 		}
 	}
 }

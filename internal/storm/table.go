@@ -48,7 +48,7 @@ func Table() []Case {
 		unavailable = Status(http.StatusServiceUnavailable, Latency)
 		tooMany     = Status(http.StatusTooManyRequests, Latency)
 		stall       = FIFO{PerSecond: 375, Timeout: sec, From: 2 * sec, Until: 4 * sec}.New
-		slowdown    = FIFO{PerSecond: 375, Timeout: sec, From: 15 * sec, Until: 45 * sec, Reduced: 150}.New
+		slowdown    = FIFO{PerSecond: 375, Timeout: sec, From: 10 * sec, Until: 40 * sec, Reduced: 150}.New
 	)
 	quota := func(perSecond float64, answers time.Duration, refusal Answer) NewHost {
 		return Quota{PerSecond: perSecond, Depth: sec, Answers: answers, Refusal: refusal}.New
