@@ -61,6 +61,30 @@ func TestAnEndpointGetsItsShareBackAfterAnyTrouble(t *testing.T) {
 	}
 }
 
+func TestLongPollsDoNotUnbalanceAPool(t *testing.T) {
+	polled := steady(10*ms).When(func(a poolsim.Arrival) bool { return a.Rand.IntN(10) == 0 }, steady(45*s))
+	got := scenario{Servers: alike(4, polled), Rate: 100, For: 2 * time.Minute}.Run(t)
+	for i := range 4 {
+		assert.InDelta(t, 0.25, got.Share(i), 0.08)
+	}
+}
+
+func TestAnEndpointThatStallsCostsAboutOneCall(t *testing.T) {
+	got := scenario{Servers: oneTurns(3, steady(5*ms), 2*s, 6*s, poolsim.Silent()), Rate: 200, For: 7 * s, Deadline: 2 * s, Post: true}.Run(t)
+	assert.Equal(t, 1, got.Failed)
+}
+
+func TestNeighboursThatFailTogetherCostNoCall(t *testing.T) {
+	got := scenario{Servers: append(alike(300, poolsim.Refusing()), alike(700, steady(10*ms))...), Rate: 2, For: 500 * s, Post: true}.Run(t)
+	assert.Zero(t, got.Failed)
+}
+
+func TestAProbeThatLosesToAHedgeIsNotRepeatedAtOnce(t *testing.T) {
+	got := scenario{Servers: servers{steady(10 * ms), poolsim.Silent()}, Rate: 10, For: time.Minute, Deadline: 3 * s, Balance: failover.RoundRobin}.Run(t)
+	assert.Equal(t, 1, got.Ejections)
+	assert.Less(t, got.Attempts[1], 30)
+}
+
 func TestADrainingEndpointFinishesItsRequestsAndGetsNoMore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		list := []failover.Endpoint{at("a"), at("b")}

@@ -1,70 +1,116 @@
 package failover_test
 
 import (
-	"bytes"
-	"context"
-	"encoding/binary"
-	"io"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
 	"net"
-	"slices"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/failover"
+	"github.com/rebound/rebound/internal/guardtest"
+	"github.com/rebound/rebound/internal/testdns"
+	"github.com/rebound/rebound/internal/tlsname"
 )
+
+func byAddresses(t *testing.T, url string, addresses ...string) failover.Config {
+	resolver, err := failover.DNS(failover.DNSConfig{URL: url, DNS: testdns.Addresses(func() []string { return addresses })})
+	require.NoError(t, err)
+	return failover.Config{Service: "orders", Resolver: resolver}
+}
+
+func TestEachAddressOfANameIsAnEndpoint(t *testing.T) {
+	r := rigOf(t, byAddresses(t, "http://Pods.example.test./v1", "127.0.0.2", "::1"))
+	r.calls(2)
+	assert.ElementsMatch(t, []string{"http://127.0.0.2/v1/", "http://[::1]/v1/"}, r.urls())
+	for _, req := range r.Sent() {
+		assert.Equal(t, "pods.example.test", req.Host)
+	}
+
+	r.all(redirect("http://pods.example.test/v1/moved"))
+	r.Client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	assert.Equal(t, "/moved", r.Get(service).Header.Get("Location"), "a redirect to the name stays in the service")
+}
+
+// startPods starts a server on each of two loopback addresses, with one port. Their
+// certificate is for example.com and 127.0.0.1.
+func startPods(t *testing.T, http2 bool) (port string, base *http.Transport) {
+	base, port = rebound.NewPool(), "0"
+	for _, ip := range []string{"127.0.0.1", "127.0.0.2"} {
+		listener, err := net.Listen("tcp", net.JoinHostPort(ip, port))
+		if err != nil {
+			t.Skipf("needs a second loopback address: %v", err)
+		}
+		_, port, _ = net.SplitHostPort(listener.Addr().String())
+		srv := &httptest.Server{Listener: listener, EnableHTTP2: http2, Config: &http.Server{
+			Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				fmt.Fprintln(w, ip, r.TLS.ServerName, r.Host, r.ProtoMajor)
+			}),
+		}}
+		srv.StartTLS()
+		t.Cleanup(srv.Close)
+		base.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
+		base.TLSClientConfig.RootCAs.AddCert(srv.Certificate())
+	}
+	return port, base
+}
+
+func clientOf(t *testing.T, base http.RoundTripper, cfg failover.Config) func() guardtest.Result {
+	client := &http.Client{Transport: rebound.NewTransport(base, rebound.WithGuard(guardtest.Must(failover.New(cfg))))}
+	t.Cleanup(client.CloseIdleConnections)
+	return func() guardtest.Result {
+		return guardtest.Call(client, guardtest.Request(t.Context(), t, "PUT", service, strings.NewReader("order")))
+	}
+}
+
+func TestAddressesKeepTheNameForTLSAndTheHostHeader(t *testing.T) {
+	for major := 1; major <= 2; major++ {
+		t.Run(fmt.Sprint("HTTP", major), func(t *testing.T) {
+			port, base := startPods(t, major == 2)
+			base.Proxy = func(req *http.Request) (*url.URL, error) {
+				assert.Equal(t, "example.com", req.URL.Hostname(), "NO_PROXY lists names")
+				return nil, nil //nolint:nilnil // No proxy.
+			}
+			call := clientOf(t, base, byAddresses(t, "https://example.com:"+port, "127.0.0.1", "127.0.0.2"))
+			rest := fmt.Sprintf(" example.com example.com:%s %d\n", port, major)
+			assert.ElementsMatch(t, []string{"127.0.0.1" + rest, "127.0.0.2" + rest}, []string{call().Body, call().Body})
+			assert.Empty(t, base.TLSClientConfig.ServerName, "the user's transport is unchanged")
+		})
+	}
+}
+
+func TestACertificateForTheAddressIsNotEnough(t *testing.T) {
+	port, base := startPods(t, false)
+	cfg := byAddresses(t, "https://other.test:"+port, "127.0.0.1")
+	var wrongName x509.HostnameError
+	require.ErrorAs(t, clientOf(t, base, cfg)().Err, &wrongName)
+	assert.ErrorIs(t, clientOf(t, guardtest.Base(base.RoundTrip), cfg)().Err, tlsname.ErrUnknownBase, "a wrapper would check just that")
+}
+
+func TestABadDNSConfigNamesTheField(t *testing.T) {
+	_, err := failover.DNS(failover.DNSConfig{URL: "pods.example.test"})
+	assert.ErrorContains(t, err, "DNSConfig.URL must")
+}
 
 // record returns the data of an SRV record for port 81, as in RFC 2782.
 func record(target string, priority, weight uint16) []byte {
-	return append(uint16s(priority, weight, 81), dnsName(target)...)
+	return append(testdns.Uint16s(priority, weight, 81), testdns.Name(target)...)
 }
 
-// fakeDNS answers over a pipe, with records for _orders._tcp.example.test.
-func fakeDNS(t *testing.T, records ...[]byte) *net.Resolver {
-	serve := func(conn io.ReadWriteCloser) {
-		defer conn.Close()
-		var size uint16
-		assert.NoError(t, binary.Read(conn, binary.BigEndian, &size))
-		query, _ := io.ReadAll(io.LimitReader(conn, int64(size)))
-		_, _ = conn.Write(withLength(dnsAnswer(query, records)))
-	}
-	return &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
-		client, server := net.Pipe()
-		go serve(server)
-		return client, nil
-	}}
-}
-
-// dnsAnswer follows RFC 1035, section 4.1.
-func dnsAnswer(query []byte, records [][]byte) []byte {
-	const headerSize, authoritativeAnswer, noSuchName, typeSRV, classInternet = 12, 0x8400, 3, 33, 1
-	id, question := binary.BigEndian.Uint16(query), query[headerSize:]
-	name := question[:bytes.IndexByte(question, 0)+1]
-	flags := uint16(authoritativeAnswer)
-	if !bytes.Equal(name, dnsName("_orders._tcp.example.test.")) {
-		flags, records = flags|noSuchName, nil
-	}
-	subject := slices.Concat(name, uint16s(typeSRV, classInternet))
-	answer := append(uint16s(id, flags, 1, uint16(len(records)), 0, 0), subject...)
-	for _, data := range records {
-		timeToLive := make([]byte, 4)
-		answer = slices.Concat(answer, subject, timeToLive, withLength(data))
-	}
-	return answer
-}
-
-// dnsName encodes a name that ends in a dot.
-func dnsName(name string) (encoded []byte) {
-	for label := range strings.SplitSeq(strings.TrimPrefix(name, "."), ".") {
-		encoded = append(append(encoded, byte(len(label))), label...)
-	}
-	return encoded
-}
-
-func withLength(data []byte) []byte { return append(uint16s(uint16(len(data))), data...) }
-
-func uint16s(values ...uint16) (encoded []byte) {
-	for _, v := range values {
-		encoded = binary.BigEndian.AppendUint16(encoded, v)
-	}
-	return encoded
+// fakeDNS has SRV records for _orders._tcp.example.test.
+func fakeDNS(records ...[]byte) *net.Resolver {
+	return testdns.Resolver(func(name string, _ uint16) (uint16, [][]byte) {
+		if name != "_orders._tcp.example.test." {
+			return testdns.NoSuchName, nil
+		}
+		return testdns.Success, records
+	})
 }

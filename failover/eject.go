@@ -62,7 +62,12 @@ func (m *monitor) update(e *endpoint, was State, now time.Time) {
 func (m *monitor) learn(t ticket, a *rebound.Attempt, f evidence.Finding, now time.Time) {
 	e := t.endpoint
 	defer m.update(e, e.state(), now)
-	e.score.ended(t.issued, a.Response != nil)
+	overdue, overtaken := e.score.overdue(f.Took, m.usual), false
+	if a.Response != nil {
+		overtaken = e.score.answered(t.issued, &m.usual, now)
+	} else {
+		e.score.gaveUp(t.issued, overdue)
+	}
 	if t.era != e.era || !e.serving { // a late result says nothing about the endpoint as it is now
 		return
 	}
@@ -70,20 +75,23 @@ func (m *monitor) learn(t ticket, a *rebound.Attempt, f evidence.Finding, now ti
 	switch f.Verdict {
 	case evidence.Success:
 		m.succeeded(t, now)
-		if a.StatusCode < http.StatusBadRequest {
-			e.score.succeeded(f.Took, &m.usual)
-		} else { // most likely the request's fault, but then the peers get as many
+		switch {
+		case a.StatusCode >= http.StatusBadRequest: // most likely the request's fault, but then the peers get as many
 			e.score.failed(0.5)
+		case !overdue || !overtaken: // or it was a long poll
+			e.score.succeeded(f.Took, &m.usual)
 		}
 	case evidence.Failure:
-		e.score.failed(1)
+		if e.score.failed(1); overdue && !overtaken { // it has cost its caller more than one that fails fast
+			e.score.failed(2)
+		}
 		m.extendRun(e, t.number)
 		m.failed(e, t.probe, now)
 	case evidence.Throttled:
 		e.score.failed(0.5)
 	case evidence.None, evidence.Repeated:
 		e.score.abandoned(f.Took, m.usual)
-		if t.probe {
+		if t.probe && !overdue { // it showed nothing, so the next request may
 			e.probeAt = time.Time{}
 		}
 	}

@@ -77,6 +77,8 @@ func TestPools(t *testing.T) {
 			Servers: oneTurns(2, slowing(60*ms, 60), 3*s, 10*s, slowing(10*s, 60)), Rate: 200, For: 20 * s, Clients: 10, Post: true}},
 		{name: "a black hole", success: 0.914, scenario: scenario{
 			Servers: oneTurns(2, steady(600*ms), 3*s, forever, poolsim.Silent()), Rate: 200, For: 10 * s, CutOff: 30 * s, Clients: 10, Post: true}},
+		{name: "a spike", success: 1, scenario: scenario{
+			Servers: alike(2, steady(150*ms).Above(100, 429)), Rate: 1000 / 0.033, For: 33 * ms, CutOff: 10 * s, Post: true}},
 		{name: "ten fail for a second", success: 1, scenario: scenario{
 			Servers: alike(10, steady(10*ms).Between(0, s, steady(10*ms).Giving(503))), Rate: 10, For: s}},
 		{name: "one call is throttled", success: 0.999, topShare: 0.45, scenario: scenario{

@@ -169,7 +169,7 @@ func TestRefreshGetsAnAnswerNewerThanItself(t *testing.T) {
 func TestSRVRecordsGivePrioritiesAndWeights(t *testing.T) {
 	resolver, err := failover.SRV(failover.SRVConfig{
 		URL: "http://_orders._tcp.example.test./v1",
-		DNS: fakeDNS(t, record("big.", 1, 30), record("small.", 1, 10), record("zero.", 1, 0), record("spare.", 2, 100)),
+		DNS: fakeDNS(record("big.", 1, 30), record("small.", 1, 10), record("zero.", 1, 0), record("spare.", 2, 100)),
 	})
 	require.NoError(t, err)
 	r := newRig(t, "", failover.Config{Resolver: resolver, EjectFor: time.Hour})
@@ -197,7 +197,7 @@ func TestWhichSRVTargetsAreUsed(t *testing.T) {
 		{"http://" + name, "", ".", "the list is empty"},
 		{"http://_other._tcp.example.test.", "", "a.", "no such host"},
 	} {
-		resolver, err := failover.SRV(failover.SRVConfig{URL: c.url, Domain: c.domain, DNS: fakeDNS(t, record(c.target, 0, 0))})
+		resolver, err := failover.SRV(failover.SRVConfig{URL: c.url, Domain: c.domain, DNS: fakeDNS(record(c.target, 0, 0))})
 		require.NoError(t, err)
 		r := newRig(t, "", failover.Config{Resolver: resolver})
 		if err := r.Refresh(t.Context()); strings.HasPrefix(c.want, "http") {

@@ -1,7 +1,10 @@
 package failover
 
 import (
+	"cmp"
+	"math"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/rebound/rebound/internal/hostkey"
@@ -152,6 +155,9 @@ func (r *roster) replace(list []member, create func() *endpoint, now time.Time) 
 		}
 	}
 
+	if r.cfg.Balance == Adaptive {
+		serving = scatter(serving)
+	}
 	for i, e := range serving {
 		e.serving, e.weight = true, e.weight*float64(len(serving))/total
 		if known[e.String()] == nil {
@@ -166,6 +172,20 @@ func (r *roster) replace(list []member, create func() *endpoint, now time.Time) 
 		}
 		r.place(e, now)
 	}
+}
+
+// scatter orders a long list so that neighbours are far apart, since they often share a rack
+// or a zone and fail together. Steps of the golden ratio do that for any pattern.
+func scatter(list []*endpoint) []*endpoint {
+	if len(list) <= peersCompared {
+		return list
+	}
+	positions := make(map[*endpoint]float64, len(list))
+	for i, e := range list {
+		positions[e] = math.Mod(float64(i)*math.Phi, 1)
+	}
+	slices.SortFunc(list, func(a, b *endpoint) int { return cmp.Compare(positions[a], positions[b]) })
+	return list
 }
 
 // endpointOf returns the endpoint with the longest base that holds u, or nil.

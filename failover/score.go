@@ -10,9 +10,19 @@ import (
 const (
 	latencyFloor = 2 * time.Millisecond // added to each latency, since smaller differences are noise
 
+	farSlower = 4 // times the usual latency
+
+	// Bounds on the share of requests that are taken to be silent by chance.
+	leastChance, mostChance = 1e-4, 0.2
+
+	shortestPoll = time.Second
+
+	mostKept = 10 // silent requests that have ended
+
 	// How far one result moves an average.
-	latencyStep = 1.0 / 16
-	failureStep = 0.15
+	latencyStep  = 1.0 / 16
+	failureStep  = 0.15
+	longPollStep = 0.02
 
 	// An endpoint is tried whatever its cost once it has been left out for this many turns
 	// and this long. Each request that it has left unanswered adds as much again.
@@ -22,8 +32,9 @@ const (
 
 // usual is how soon the endpoints of a pool answer.
 type usual struct {
-	latency average
-	scatter float64 // of the answers of one endpoint around its average, from 0 to 1
+	latency   average
+	longPolls float64 // a generous guess at the share of requests that stay silent while later ones are answered
+	scatter   float64 // of the answers of one endpoint around its average, from 0 to 1
 }
 
 // A score is how an endpoint has been doing.
@@ -31,8 +42,8 @@ type score struct {
 	latency  average // of its successes, since a failure may come at once
 	failures float64 // their recent share
 
-	// When each request was sent that is still waiting for its headers, oldest first. One
-	// that a later request has overtaken is slow for its own reasons, and is left out.
+	// When each request was sent that has had no response, oldest first. One that a later
+	// request has overtaken is slow for its own reasons, and is left out.
 	unanswered []time.Time
 
 	sentAt  time.Time
@@ -46,13 +57,17 @@ func (s *score) wait(u usual, now time.Time) float64 {
 	// Where answers vary, so do averages, and one that is near the pool's counts as the same.
 	own, margin := float64(cmp.Or(s.latency, u.latency)), 1+u.scatter
 	wait := min(max(float64(u.latency), own/margin), own*margin) + float64(latencyFloor)
-	if n := len(s.unanswered); n > 0 {
-		// Silence shows a stall long before any answer does. But one silent request may be
-		// a long poll, so each can only double the estimate.
-		silence := float64(now.Sub(s.unanswered[0])) / margin
-		wait = max(wait, min(silence, wait*float64(int(1)<<min(n, 10))))
+	if len(s.unanswered) == 0 {
+		return wait
 	}
-	return wait
+	// Silence shows a stall long before any answer does. But it may be chance, where some
+	// requests are long polls, and the endpoint keeps about that chance of a turn.
+	late := float64(now.Sub(s.unanswered[0])) / (wait * margin)
+	if late <= 1 {
+		return wait
+	}
+	chance := math.Pow(min(max(u.longPolls, leastChance), mostChance), float64(len(s.unanswered)))
+	return wait * min(late*late, 1/math.Cbrt(chance))
 }
 
 // takesTurn reports whether an endpoint uses this turn. With a fitness of a half it uses
@@ -71,13 +86,36 @@ func (s *score) sent(now time.Time) {
 	s.sentAt, s.skipped, s.passes, s.unanswered = now, s.passes, 0, append(s.unanswered, now)
 }
 
-// ended notes the end of the request that was sent at that time.
-func (s *score) ended(sent time.Time, answered bool) {
-	if i, found := slices.BinarySearchFunc(s.unanswered, sent, time.Time.Compare); found && answered {
+// answered notes the response to the request that was sent at that time, and reports
+// whether that to a later one came first.
+func (s *score) answered(sent time.Time, u *usual, now time.Time) (overtaken bool) {
+	i, found := slices.BinarySearchFunc(s.unanswered, sent, time.Time.Compare)
+	overtakenFor := now.Sub(sent)
+	if found {
+		if overtakenFor = 0; i > 0 {
+			overtakenFor = now.Sub(s.unanswered[0])
+		}
 		s.unanswered = slices.Delete(s.unanswered, 0, i+1)
-	} else if found {
+	}
+	if u.longPolls *= 1 - longPollStep/4; overtakenFor >= shortestPoll && s.overdue(overtakenFor, *u) {
+		u.longPolls += longPollStep
+	}
+	return !found
+}
+
+// gaveUp notes that a request has ended with no response. One that was overdue
+// still shows silence, until a later one is answered.
+func (s *score) gaveUp(sent time.Time, overdue bool) {
+	i, found := slices.BinarySearchFunc(s.unanswered, sent, time.Time.Compare)
+	if found && (!overdue || i >= mostKept) {
 		s.unanswered = slices.Delete(s.unanswered, i, i+1)
 	}
+}
+
+// overdue reports whether an answer is expected in far less than d.
+func (s *score) overdue(d time.Duration, u usual) bool {
+	expected := cmp.Or(s.latency, u.latency)
+	return expected > 0 && sampleOf(d) > farSlower*(expected+average(latencyFloor))
 }
 
 // succeeded counts for more if the endpoint has been passed over, as what is known is then old.
@@ -90,9 +128,9 @@ func (s *score) succeeded(took time.Duration, u *usual) {
 	s.failures *= 1 - max(staleness, failureStep)
 }
 
-// failed counts a failure, or with a gravity below 1 a part of one.
-func (s *score) failed(gravity float64) {
-	s.failures += gravity * failureStep * (1 - s.failures)
+// failed counts so many failures, or a part of one.
+func (s *score) failed(times float64) {
+	s.failures += times * failureStep * (1 - s.failures)
 }
 
 // retract takes back the latest failure.
@@ -120,5 +158,5 @@ func (a average) toward(sample average, share float64) average {
 	if a == sample {
 		return a
 	}
-	return a * average(math.Exp(share*math.Log(float64(min(sample/a, 4)))))
+	return a * average(math.Exp(share*math.Log(float64(min(sample/a, farSlower)))))
 }

@@ -53,8 +53,8 @@ func (d *draw) spoil(bad poolsim.Server) {
 	}
 }
 
-// harmLeft is the harm under the default balance, as a part of that under plain turns with no
-// ejection: each server's share of the calls, and each call sent once.
+// harmLeft is the requests that reach bad servers, as a part of those that would if each
+// kept its share of the calls.
 func (d *draw) harmLeft(t *testing.T, bad poolsim.Server) float64 {
 	var hits int
 	d.spoil(func(a poolsim.Arrival) poolsim.Answer { hits++; return bad(a) })

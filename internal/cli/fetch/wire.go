@@ -23,6 +23,7 @@ import (
 	"github.com/rebound/rebound/internal/dial"
 	"github.com/rebound/rebound/internal/replay"
 	"github.com/rebound/rebound/internal/sendonce"
+	"github.com/rebound/rebound/internal/tlsname"
 )
 
 // connectionFlags are the flags that set up the base transport.
@@ -69,7 +70,10 @@ type wire struct {
 	handshakeFailed atomic.Bool
 }
 
-var _ sendonce.Relay = (*wire)(nil)
+var (
+	_ sendonce.Relay = (*wire)(nil)
+	_ tlsname.Relay  = (*wire)(nil)
+)
 
 // PoolFor makes w a [sendonce.Relay], which must not copy a request that has no body. That is
 // why its trace is in the context of the whole call.
@@ -86,7 +90,24 @@ func (w *wire) traced(ctx context.Context) context.Context {
 	return httptrace.WithClientTrace(ctx, trace)
 }
 
-func (w *wire) RoundTrip(req *http.Request) (*http.Response, error) {
+func (w *wire) RoundTrip(req *http.Request) (*http.Response, error) { return w.send(w.pool, req) }
+
+// Through makes w a [tlsname.Relay].
+func (w *wire) Through(pool *http.Transport) http.RoundTripper { return wireThrough{w, pool} }
+
+type wireThrough struct {
+	wire *wire
+	pool *http.Transport
+}
+
+func (t wireThrough) RoundTrip(req *http.Request) (*http.Response, error) {
+	return t.wire.send(t.pool, req)
+}
+
+func (w *wire) send(pool *http.Transport, req *http.Request) (*http.Response, error) {
+	if httptrace.ContextClientTrace(req.Context()) == nil { // a health check, and no part of the call
+		return pool.RoundTrip(req)
+	}
 	w.latest.Store(req)
 	w.handshakeFailed.Store(false)
 	if w.progress && replay.Has(req) {
@@ -94,7 +115,7 @@ func (w *wire) RoundTrip(req *http.Request) (*http.Response, error) {
 		req.Body = w.stderr.track("uploading", req.Body, req.ContentLength)
 	}
 
-	resp, err := w.pool.RoundTrip(req)
+	resp, err := pool.RoundTrip(req)
 	if err != nil && w.handshakeFailed.Load() {
 		err = fmt.Errorf("%w: %w", errHandshake, err) // a hang-up in it is a bare EOF
 	}
