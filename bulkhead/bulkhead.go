@@ -4,20 +4,23 @@
 // An attempt holds a slot until its response body has been read to the end or
 // closed, or its context has ended. A call holds none during its back-off.
 //
-// An attempt that finds no free slot waits in a queue, first come first served.
-// If the queue is full, or the wait runs out, it is refused with a
-// [rebound.RefusedError] that holds [ErrFull]. A hedge never waits.
+// An attempt that finds no free slot waits in a queue, first come first served,
+// but for callers who are about to hang up as those before them did. If the queue is full,
+// or the wait runs out, it is refused with a [rebound.RefusedError] that holds
+// [ErrFull]. A hedge never waits.
+//
+// With Config.Adaptive, the bulkhead finds out how much each host can take.
 package bulkhead
 
 import (
 	"cmp"
-	"container/list"
 	"errors"
 	"fmt"
 	"net/http"
 	"time"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/adaptive"
 	"github.com/rebound/rebound/internal/field"
 	"github.com/rebound/rebound/internal/hostkey"
 )
@@ -30,7 +33,8 @@ const NoQueue = -1
 
 // Config tunes a [Bulkhead]. Zero fields take their defaults.
 type Config struct {
-	// MaxInFlight is the number of slots for each host. The default is 100.
+	// MaxInFlight is the number of slots for each host. The default is 100, or
+	// 10,000 with Adaptive.
 	MaxInFlight int
 
 	// MaxQueue is how many attempts may wait for a slot of one host, or [NoQueue].
@@ -39,6 +43,12 @@ type Config struct {
 
 	// MaxWait is the longest that an attempt waits. The default is five seconds.
 	MaxWait time.Duration
+
+	// Adaptive finds a limit for each host, from 1 up to MaxInFlight. It starts at 100, grows
+	// while answers are quick, and falls when they slow down, fail or time out. It counts only
+	// attempts that wait for their headers, and not those that later ones have long overtaken,
+	// so long polls and streams leave room for short calls.
+	Adaptive bool
 }
 
 // A State says whether a host has been refusing. Listeners get it as
@@ -59,16 +69,6 @@ type Bulkhead struct {
 	hosts *hostkey.Table[host]
 }
 
-type entry = hostkey.Entry[host]
-
-// A host has a queue only while all of its slots are taken.
-type host struct {
-	state    State
-	inFlight int
-	queue    list.List // of chan struct{}, closed to hand over a slot
-	release  func()    // locks, and frees a slot; kept so that attempts do not allocate it
-}
-
 // New returns a bulkhead for [rebound.WithGuard].
 func New(cfg Config) (*Bulkhead, error) {
 	err := errors.Join(field.NotNegative("MaxInFlight", cfg.MaxInFlight), field.NotNegative("MaxWait", cfg.MaxWait))
@@ -78,19 +78,15 @@ func New(cfg Config) (*Bulkhead, error) {
 	if err != nil {
 		return nil, fmt.Errorf("bulkhead: %w", err)
 	}
+	if cfg.Adaptive {
+		cfg.MaxInFlight = cmp.Or(cfg.MaxInFlight, 10_000)
+	}
 	cfg.MaxInFlight = cmp.Or(cfg.MaxInFlight, 100)
 	cfg.MaxQueue = cmp.Or(cfg.MaxQueue, 1000)
 	cfg.MaxWait = cmp.Or(cfg.MaxWait, 5*time.Second)
-	return &Bulkhead{cfg: cfg, hosts: hostkey.NewTable(initHost, (*host).worth)}, nil
-}
-
-func initHost(e *entry) {
-	e.State.state = Free
-	e.State.release = func() {
-		e.Lock()
-		defer e.Unlock()
-		e.State.passSlotOn()
-	}
+	b := &Bulkhead{cfg: cfg}
+	b.hosts = hostkey.NewTable(func(e *entry) { e.State.init(e, &b.cfg) }, (*host).worth)
+	return b, nil
 }
 
 // Stage returns [rebound.StageBulkhead].
@@ -101,23 +97,31 @@ func (*Bulkhead) Name() string { return rebound.StageBulkhead.String() }
 
 // String sums up the settings in one line, with the defaults filled in.
 func (b *Bulkhead) String() string {
-	if b.cfg.MaxQueue == NoQueue {
-		return fmt.Sprintf("%d in flight; no queue", b.cfg.MaxInFlight)
+	slots := fmt.Sprintf("%d in flight", b.cfg.MaxInFlight)
+	if b.cfg.Adaptive {
+		slots = "adaptive, up to " + slots
 	}
-	return fmt.Sprintf("%d in flight; %d more wait up to %v", b.cfg.MaxInFlight, b.cfg.MaxQueue, b.cfg.MaxWait)
+	if b.cfg.MaxQueue == NoQueue {
+		return slots + "; no queue"
+	}
+	return fmt.Sprintf("%s; %d more wait up to %v", slots, b.cfg.MaxQueue, b.cfg.MaxWait)
 }
 
 // Send implements [rebound.Guard].
 func (b *Bulkhead) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 	e := b.hosts.Lock(req.URL)
 	h := &e.State
-	err := b.acquire(e, req, next)
+	waited, err := h.acquire(req, next)
 	before := h.state
 	switch {
 	case errors.Is(err, ErrFull) && !next.IsHedge():
 		h.state = Full
-	case err == nil && h.inFlight-1 <= b.cfg.MaxInFlight/2:
+	case err == nil && h.halfFree():
 		h.state = Free
+	}
+	var f *adaptive.Flight
+	if err == nil && h.limit != nil {
+		f = h.limit.Begin()
 	}
 	after := h.state
 	e.Unlock()
@@ -125,61 +129,13 @@ func (b *Bulkhead) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 	if after != before {
 		next.Report(e.Host, string(after))
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return next.Refuse(req, err, 0)
+	case f == nil:
+		return next.SendHolding(req, h.release)
 	}
-	return next.SendHolding(req, h.release)
-}
-
-// acquire takes a slot. e is locked, except during the wait.
-func (b *Bulkhead) acquire(e *entry, req *http.Request, next rebound.Next) error {
-	h, ctx := &e.State, req.Context()
-	if h.inFlight < b.cfg.MaxInFlight {
-		h.inFlight++
-		return nil
-	}
-	if h.queue.Len() >= b.cfg.MaxQueue || next.IsHedge() {
-		return ErrFull
-	}
-
-	patience := min(b.cfg.MaxWait, next.TimeLeft())
-	served := make(chan struct{})
-	place := h.queue.PushBack(served)
-	e.Unlock()
-	select {
-	case <-served:
-	case <-ctx.Done():
-	case <-time.After(patience):
-	}
-	e.Lock()
-
-	select {
-	case <-served: // perhaps just as the wait ended
-		err := ctx.Err()
-		if err != nil {
-			h.passSlotOn()
-		}
-		return err
-	default:
-		h.queue.Remove(place)
-		return cmp.Or(ctx.Err(), ErrFull)
-	}
-}
-
-// passSlotOn gives a slot to the first in the queue, or else frees it.
-func (h *host) passSlotOn() {
-	if h.queue.Len() == 0 {
-		h.inFlight--
-	} else if served, ok := h.queue.Remove(h.queue.Front()).(chan struct{}); ok {
-		close(served)
-	}
-}
-
-func (h *host) worth() hostkey.Worth {
-	if h.inFlight > 0 {
-		return hostkey.Held
-	}
-	return hostkey.Spare
+	return h.sendAndLearn(f, waited, req, next)
 }
 
 // Status is the slots of one host.
@@ -188,11 +144,10 @@ type Status struct {
 	State    State
 	InFlight int // slots that are taken
 	Waiting  int // attempts in the queue
+	Limit    int // what an adaptive bulkhead has found; zero for another
 }
 
 // Hosts returns the slots of each host that b remembers, in order of host.
 func (b *Bulkhead) Hosts() []Status {
-	return hostkey.Snapshot(b.hosts, func(e *entry) Status {
-		return Status{Host: e.Host, State: e.State.state, InFlight: e.State.inFlight, Waiting: e.State.queue.Len()}
-	})
+	return hostkey.Snapshot(b.hosts, func(e *entry) Status { return e.State.status() })
 }

@@ -70,7 +70,7 @@ routes:
       - {url: "https://pay-old.example.com/v2", weight: 0}       # draining
     max_attempts: 1
     breaker: off
-    bulkhead: {max_in_flight: 20, max_queue: 100, max_wait: 1s}
+    bulkhead: {max_in_flight: 20, max_queue: 100, max_wait: 1s, adaptive: true}
 
   - name: search
     match: {host: search.internal}

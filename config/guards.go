@@ -46,6 +46,7 @@ func (l *level) guardKeys() keys {
 			"key_header": func(v value) { r.Key = keyFromHeader(v) },
 		}),
 		"bulkhead": guard(l, rebound.StageBulkhead, bulkhead.New, k, keys{
+			"adaptive":      set(&k.Adaptive, value.boolean),
 			"max_in_flight": set(&k.MaxInFlight, value.count),
 			"max_queue":     func(v value) { k.MaxQueue = cmp.Or(v.integer(0, maxCount), bulkhead.NoQueue) },
 			"max_wait":      set(&k.MaxWait, value.patience),

@@ -58,7 +58,7 @@ func TestCallersWhoLeaveCostNoTurns(t *testing.T) {
 					sent := r.Times()
 					inTime, _ := slices.BinarySearch(sent, 30*s)
 					assert.Equal(t, 600, inTime)
-					assert.Greater(t, answered, 540, "turns go to callers who stay for the answer")
+					assert.Greater(t, answered, 580, "turns go to callers who stay for the answer")
 					for i := 1; i < len(sent); i++ {
 						assert.GreaterOrEqual(t, sent[i]-sent[i-1], s/20-time.Microsecond)
 					}

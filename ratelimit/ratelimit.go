@@ -22,6 +22,7 @@ import (
 	"github.com/rebound/rebound/internal/evidence"
 	"github.com/rebound/rebound/internal/field"
 	"github.com/rebound/rebound/internal/hostkey"
+	"github.com/rebound/rebound/internal/timing"
 )
 
 // The reasons in the [rebound.RefusedError] of a limiter.
@@ -117,7 +118,7 @@ func (l *Limiter) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 		key = maphash.String(l.hashKey, l.cfg.Key(req))
 	}
 	e := l.quotas.LockPart(req.URL, key)
-	q := &e.State
+	q, began := &e.State, timing.Now()
 	retryAfter, err := l.awaitTurn(q, req, next)
 	resumed := err == nil && q.paused && !q.resumeAt.After(time.Now())
 	if resumed {
@@ -132,16 +133,26 @@ func (l *Limiter) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 	}
 
 	a := next.Send(req)
-	if q.judge.Weigh(req, next, &a).Verdict == evidence.Throttled && a.RetryAfter > 0 {
-		e = l.quotas.LockPart(req.URL, key) // the table may have forgotten q meanwhile
-		news := !e.State.paused
-		e.State.pause(min(a.RetryAfter, l.cfg.MaxPause))
+	switch found := q.judge.Weigh(req, next, &a); {
+	case found.Verdict == evidence.Throttled && a.RetryAfter > 0:
+		l.pause(req, key, next, min(a.RetryAfter, l.cfg.MaxPause))
+	case found.Verdict == evidence.None:
+		e.Lock()
+		q.line.Abandoned(req, timing.Now()-began-a.Duration, a.Duration)
 		e.Unlock()
-		if news {
-			next.Report(e.Host, string(Paused))
-		}
 	}
 	return a
+}
+
+// pause looks the quota up again, since the table may have forgotten it meanwhile.
+func (l *Limiter) pause(req *http.Request, key uint64, next rebound.Next, d time.Duration) {
+	e := l.quotas.LockPart(req.URL, key)
+	news := !e.State.paused
+	e.State.pause(d)
+	e.Unlock()
+	if news {
+		next.Report(e.Host, string(Paused))
+	}
 }
 
 // awaitTurn returns when the attempt may go, or why it may not and when to come back.

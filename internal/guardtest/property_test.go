@@ -108,7 +108,7 @@ func newWorld(t *testing.T, seed uint64, seen *tally) *world {
 		RetriesSameServer: d.IntN(2), EjectAfter: d.IntN(4), EjectFor: d.upTo(300 * ms),
 	}))
 	w.limiter = guardtest.Must(ratelimit.New(ratelimit.Config{PerSecond: float64(10 + d.IntN(200)), Burst: d.IntN(5), MaxWait: d.upTo(500 * ms)}))
-	w.bulkhead = guardtest.Must(bulkhead.New(bulkhead.Config{MaxInFlight: w.slots, MaxQueue: d.IntN(6) - 1, MaxWait: d.upTo(200 * ms)}))
+	w.bulkhead = guardtest.Must(bulkhead.New(bulkhead.Config{MaxInFlight: w.slots, MaxQueue: d.IntN(6) - 1, MaxWait: d.upTo(200 * ms), Adaptive: d.IntN(2) == 0}))
 
 	opts := []rebound.Option{
 		rebound.WithBackoff(rebound.Constant(d.upTo(50 * ms))),

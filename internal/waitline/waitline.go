@@ -4,6 +4,8 @@ package waitline
 
 import (
 	"container/list"
+	"context"
+	"errors"
 	"net/http"
 	"sync"
 	"time"
@@ -62,6 +64,23 @@ func (l *Line) Serve(needed time.Duration) {
 	}
 	w.served = true
 	l.remove(w)
+}
+
+// Abandoned is for an attempt that got no answer, having waited in line and then been under way
+// for so long. A line could otherwise serve each caller just before it hung up, and never learn.
+func (l *Line) Abandoned(req *http.Request, waited, underWay time.Duration) {
+	if waited > underWay && errors.Is(req.Context().Err(), context.Canceled) {
+		l.hangsUpAt = waited + underWay
+	}
+}
+
+// Pressed reports whether the oldest waiter has used up half of its patience.
+func (l *Line) Pressed() bool {
+	if l.Len() == 0 {
+		return false
+	}
+	w, now := waiterAt(l.waiters.Front()), timing.Now()
+	return now-w.joined > w.until-now || l.hangsUpAt > 0 && now-w.joined > l.hangsUpAt/2
 }
 
 // Dismiss ends the wait of those whose patience will not last. wait says how long it
