@@ -110,6 +110,8 @@ func TestStormsBeyondTheTable(t *testing.T) {
 			want: storm.Target{Success: 1, Load: 2}, option: rebound.WithMaxAttempts(2)},
 		{Storm: storm.Storm{Name: "a restart of a host that takes 10 s", Jobs: 1000, Deadline: 15 * s, NewHost: storm.Outage(0, s, down, storm.Healthy(10*s))},
 			want: storm.Target{Success: 0.999, Load: 2.05}},
+		{Storm: storm.Storm{Name: "ten slow slots, which new calls take first", Jobs: 1000, Workers: 60, NewHost: storm.Slots(10, down, storm.Varied(storm.Healthy(s)))},
+			want: storm.Target{Success: 0.85, Load: 2}},
 		{Storm: storm.Storm{Name: "a batch of POSTs", Method: "POST", Jobs: 5000, Workers: 200, NewHost: storm.Quota{PerSecond: 100, Depth: s, Refusal: tooMany}.New},
 			want: storm.Target{Success: 0.85, Load: 1}},
 		{Storm: storm.Storm{Name: "POSTs stop before an announced limit", Method: "POST", Jobs: 1500, Workers: 200, NewHost: announced.New},

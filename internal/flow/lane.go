@@ -98,7 +98,7 @@ func (l *lane) due(w *waiter, now time.Duration) (at time.Duration, probe bool) 
 // admit lets a call through.
 func (l *lane) admit(w *waiter, now time.Duration) {
 	if w.retry > 0 || l.holdsFirsts {
-		l.retries.spend(now, w.retry > 0 && !l.answeredSince(w))
+		l.retries.spend(now, w.retry > 0 && !l.answeredSince(w, now))
 	}
 	if w.retry == 0 {
 		l.lastFirst = w.call.id

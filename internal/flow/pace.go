@@ -57,6 +57,8 @@ func newPace() pace { return pace{needed: evidence} }
 
 func (p *pace) on() bool { return p.rate > 0 }
 
+func (p *pace) retriesFareWorse() bool { return !p.on() && p.alike < -0.3 }
+
 func (p *pace) due(now time.Duration) time.Duration {
 	if !p.on() || p.answeredAt == now {
 		return now

@@ -40,7 +40,7 @@ func (l *lane) paidFor(w *waiter, now time.Duration) bool {
 	switch {
 	case w.retry == 0:
 		return !l.holdsFirsts || !h.silent && r.credit >= 1
-	case l.answeredSince(w), r.spares(now) >= 1:
+	case l.answeredSince(w, now), r.spares(now) >= 1:
 		return true
 	}
 	return r.cfg.Burst == 0 && l.alone(w)
@@ -57,8 +57,13 @@ func (l *lane) alone(w *waiter) bool {
 // answeredSince reports whether the host has shown that it may answer the retry w.
 // Credit that was earned before an outage does not count, or a fleet would spend
 // its savings on a dead host all at once.
-func (l *lane) answeredSince(w *waiter) bool {
+func (l *lane) answeredSince(w *waiter, now time.Duration) bool {
 	h := &l.health
+	if l.pace.retriesFareWorse() && !h.timingOut {
+		// A host that is full has room just as it answers, and a new call then takes it.
+		// Only a retry that is sent at that moment can show that its request is sound.
+		return h.lastAnswer == now && l.lastSend < now
+	}
 	merelyFlaky := h.lastAccept > 0 && !h.timingOut && !h.suspect()
 	return !h.silent && (w.call.overtaken || l.retries.credit >= 1 && (h.lastAccept > w.call.failedAt || merelyFlaky))
 }
