@@ -104,6 +104,7 @@ func (s *turns) report(t *try) {
 	if t != nil {
 		r = flow.Result{
 			Outcome: t.meaningForHost(), Took: t.Duration, RetryAfter: t.RetryAfter, Quota: flow.QuotaOf(t.Response),
+			Abandoned: t.Outcome == OutcomeAborted && t.Duration >= flow.LongSilence && c.callerGone() == ReasonCanceled,
 			Elsewhere: t.elsewhere, Once: c.policy.maxAttempts == 1 || c.policy.permission(c.req) == "" && c.policy.allowWhen == nil,
 		}
 	}

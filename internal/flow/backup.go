@@ -10,6 +10,9 @@ const (
 	backupsOnTrust = 10
 
 	leastBackupDelay = 100 * time.Millisecond
+
+	// LongSilence is the time after which a caller who hangs up has probably run out of it.
+	LongSilence = time.Second
 )
 
 // backups decides on copies of attempts that seem to hang. A timeout would be

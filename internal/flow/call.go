@@ -28,6 +28,7 @@ type Result struct {
 	RetryAfter time.Duration
 	Quota      retryafter.Quota // from QuotaOf
 
+	Abandoned bool // its caller hung up after LongSilence or more
 	Once      bool // the request may not be repeated, so a refusal loses the call
 	Elsewhere bool // another endpoint of the host can take the next attempt
 }
@@ -137,7 +138,7 @@ func (c *Call) Done(r Result) {
 	if c.elsewhere = r.Elsewhere; failed {
 		c.failedIn = nil
 	}
-	e := c.lock(failed || r.Quota.Reset > 0)
+	e := c.lock(failed || r.Abandoned || r.Quota.Reset > 0)
 	if e == nil {
 		return
 	}
@@ -146,11 +147,13 @@ func (c *Call) Done(r Result) {
 		l, seen := e.State.lane(who), r
 		if who == wholeHost {
 			seen.Quota = retryafter.Quota{}
+		} else {
+			seen.Abandoned = false
 		}
 		if ours := (r.Outcome == TooMany) != (who == wholeHost); failed && (!ours || excused && (l == nil || !l.health.silent)) {
 			seen.Outcome = Unknown
 		}
-		if l == nil && (seen.Outcome >= Failed || seen.Quota.Reset > 0 || excused && who == wholeHost) {
+		if l == nil && (seen.Outcome >= Failed || seen.Quota.Reset > 0 || (excused || r.Abandoned) && who == wholeHost) {
 			l = c.control.addLane(e, who)
 			c.untracked = c.untracked || l == nil && seen.Outcome >= Failed
 		}

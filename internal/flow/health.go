@@ -66,8 +66,7 @@ func (h *health) accept(sent, now time.Duration) {
 	h.run, h.silent, h.lastAccept, h.comeBack = 0, false, now, 0
 }
 
-func (h *health) answered(took, now time.Duration) {
-	h.lastAnswer = now
+func (h *health) timeAnswer(took time.Duration) {
 	if h.latency == 0 {
 		h.latency = took
 	}

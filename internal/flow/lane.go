@@ -147,6 +147,7 @@ func (l *lane) accept(f *flight, now time.Duration) {
 	l.retries.earn(l.health.timingOut, l.window.room(now-f.sent), l.repeats.Len())
 	l.health.accept(f.sent, now)
 	l.pace.accept(l, f, now)
+	l.holdsFirsts = l.holdsFirsts && l.pace.hitsAllAlike()
 }
 
 // record takes in the end of an attempt of c, and serves the line.
@@ -160,6 +161,10 @@ func (l *lane) record(c *Call, f *flight, r Result) {
 
 	switch {
 	case r.Outcome == Unknown:
+		if r.Abandoned {
+			l.backups.hung()
+			l.keepUntil = max(l.keepUntil, now+memory)
+		}
 		if callerGone && !f.uncounted {
 			l.hangsUpAt = time.Since(c.born)
 		}
@@ -172,7 +177,9 @@ func (l *lane) record(c *Call, f *flight, r Result) {
 		if f.uncounted && f.retry > 0 {
 			break // the time of a body is not that of an answer
 		}
-		l.health.answered(took, now)
+		if l.health.lastAnswer = now; !l.window.on() || f.sent >= l.window.closedAt {
+			l.health.timeAnswer(took) // an older one waited in a queue that is gone
+		}
 		l.pace.answered(now)
 		l.window.answered(l, f.sent, took)
 		l.backups.answered()
@@ -201,6 +208,9 @@ func (l *lane) fail(c *Call, f *flight, r Result, now time.Duration) {
 	switch {
 	case r.Outcome == TimedOut:
 		l.window.timedOut(l.health.run, now-f.sent)
+		if c.overtaken && l.window.room(l.health.latency) > 0.9 {
+			l.window.limit = 0 // there is no queue to drain
+		}
 	case r.Outcome != Failed:
 		l.pace.once = r.Once
 		l.pace.refuse(l, f, now)
@@ -218,7 +228,7 @@ func (l *lane) noticeSilence(now time.Duration) {
 	if l.health.fallSilent(now, hasty) {
 		l.retries.credit = 0
 		l.pace.halve(now)
-		l.holdsFirsts = l.perCredential
+		l.holdsFirsts = l.perCredential && (l.health.lastAccept == 0 || l.pace.hitsAllAlike())
 		if l.health.timingOut {
 			l.window.close(now)
 		}

@@ -82,6 +82,9 @@ func (l *lane) wait(c *Call, ask Ask, turn *Turn) *flight {
 	case w.retry > 0 && l.retries.futile(c.last, w.retry) && !l.health.suspect() && !l.pace.on() && l.retries.spares(now) < 1:
 	case l.waiting() >= MaxWaiting:
 		turn.Full = true
+	case l.pace.retriesFareWorse() && w.eager():
+		w.place = l.repeats.PushFront(w)
+		l.serve(now)
 	default:
 		w.place = l.partFor(w).PushBack(w)
 		l.serve(now)

@@ -57,6 +57,10 @@ func newPace() pace { return pace{needed: evidence} }
 
 func (p *pace) on() bool { return p.rate > 0 }
 
+// hitsAllAlike reports whether refusals are known not to belong to their requests, or
+// there are no retries to tell by.
+func (p *pace) hitsAllAlike() bool { return p.alike > 0 || p.once || p.on() }
+
 func (p *pace) retriesFareWorse() bool { return !p.on() && p.alike < -0.3 }
 
 func (p *pace) due(now time.Duration) time.Duration {
@@ -102,7 +106,7 @@ func (p *pace) accept(l *lane, f *flight, now time.Duration) {
 
 	switch {
 	case !p.on():
-		if p.armed == 0 && (p.alike > 0 || p.once) { // with no retries to go by, only a pace can tell
+		if p.armed == 0 && p.hitsAllAlike() {
 			p.armed = now
 		}
 		relief := 1.0 // 503 has many causes, so over half must get it

@@ -59,7 +59,7 @@ func (l *lane) alone(w *waiter) bool {
 // its savings on a dead host all at once.
 func (l *lane) answeredSince(w *waiter, now time.Duration) bool {
 	h := &l.health
-	if l.pace.retriesFareWorse() && !h.timingOut {
+	if l.pace.retriesFareWorse() && !h.timingOut && !w.eager() {
 		// A host that is full has room just as it answers, and a new call then takes it.
 		// Only a retry that is sent at that moment can show that its request is sound.
 		return h.lastAnswer == now && l.lastSend < now
@@ -67,6 +67,10 @@ func (l *lane) answeredSince(w *waiter, now time.Duration) bool {
 	merelyFlaky := h.lastAccept > 0 && !h.timingOut && !h.suspect()
 	return !h.silent && (w.call.overtaken || l.retries.credit >= 1 && (h.lastAccept > w.call.failedAt || merelyFlaky))
 }
+
+// eager picks the half of the retries that do not wait for the moment of an answer,
+// since under a quota that is the worst one.
+func (w *waiter) eager() bool { return w.retry > 0 && (w.call.id+uint64(w.retry))%2 == 1 }
 
 // earn credits an accepted attempt. After timeouts it is worth only as much as it
 // was quick (see window.room), and little to a client with a short line: that may
