@@ -47,18 +47,16 @@ func (q *quota) turn(from time.Time, ahead int) time.Time {
 	return from.Add(timing.Scale(time.Second, missing/float64(q.bucket.Limit())))
 }
 
-func (q *quota) take(turn time.Time) {
-	q.lastTurn = turn
-	q.bucket.ReserveN(turn, 1)
-}
-
 // goNow takes a turn if there is one for an attempt that has just come.
 func (q *quota) goNow() bool {
 	now := time.Now()
-	if q.serve(now); q.line.Len() > 0 || q.turn(now, 0).After(now) {
+	if q.line.Len() > 0 {
+		q.serve(now)
+	}
+	if q.line.Len() > 0 || q.resumeAt.After(now) || !q.bucket.AllowN(now, 1) {
 		return false
 	}
-	q.take(now)
+	q.lastTurn = now
 	return true
 }
 
@@ -111,7 +109,8 @@ func (q *quota) serve(now time.Time) {
 			q.timer.Reset(turn.Sub(now))
 			return
 		}
-		q.take(turn)
+		q.lastTurn = turn
+		q.bucket.ReserveN(turn, 1) // not AllowN, which rounding could fail
 		q.line.Serve(q.judge.Needed())
 	}
 	timing.Stop(q.timer)

@@ -22,7 +22,6 @@ import (
 	"github.com/rebound/rebound/internal/evidence"
 	"github.com/rebound/rebound/internal/field"
 	"github.com/rebound/rebound/internal/hostkey"
-	"github.com/rebound/rebound/internal/timing"
 )
 
 // The reasons in the [rebound.RefusedError] of a limiter.
@@ -118,8 +117,14 @@ func (l *Limiter) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 		key = maphash.String(l.hashKey, l.cfg.Key(req))
 	}
 	e := l.quotas.LockPart(req.URL, key)
-	q, began := &e.State, timing.Now()
-	retryAfter, err := l.awaitTurn(q, req, next)
+	q := &e.State
+	var waited, retryAfter time.Duration
+	var err error
+	if !q.goNow() {
+		began := time.Now()
+		retryAfter, err = l.awaitTurn(q, req, next)
+		waited = time.Since(began)
+	}
 	resumed := err == nil && q.paused && !q.resumeAt.After(time.Now())
 	if resumed {
 		q.paused = false
@@ -136,9 +141,9 @@ func (l *Limiter) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 	switch found := q.judge.Weigh(req, next, &a); {
 	case found.Verdict == evidence.Throttled && a.RetryAfter > 0:
 		l.pause(req, key, next, min(a.RetryAfter, l.cfg.MaxPause))
-	case found.Verdict == evidence.None:
+	case found.Verdict == evidence.None && waited > 0:
 		e.Lock()
-		q.line.Abandoned(req, timing.Now()-began-a.Duration, a.Duration)
+		q.line.Abandoned(req, waited, a.Duration)
 		e.Unlock()
 	}
 	return a
@@ -158,8 +163,6 @@ func (l *Limiter) pause(req *http.Request, key uint64, next rebound.Next, d time
 // awaitTurn returns when the attempt may go, or why it may not and when to come back.
 func (l *Limiter) awaitTurn(q *quota, req *http.Request, next rebound.Next) (time.Duration, error) {
 	switch ctx := req.Context(); {
-	case q.goNow():
-		return 0, nil
 	case !next.IsHedge() && q.await(req, min(l.cfg.MaxWait, q.judge.Patience(req, next))), ctx.Err() != nil:
 		return 0, ctx.Err()
 	case q.resumeAt.After(time.Now()):
