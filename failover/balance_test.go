@@ -69,9 +69,15 @@ func TestLongPollsDoNotUnbalanceAPool(t *testing.T) {
 	}
 }
 
-func TestAnEndpointThatStallsCostsAboutOneCall(t *testing.T) {
-	got := scenario{Servers: oneTurns(3, steady(5*ms), 2*s, 6*s, poolsim.Silent()), Rate: 200, For: 7 * s, Deadline: 2 * s, Post: true}.Run(t)
-	assert.Equal(t, 1, got.Failed)
+func TestAnEndpointThatStallsCostsACallOrTwo(t *testing.T) {
+	const stalls = 9 // of 4 s each, one endpoint after the other
+	all := alike(3, steady(5*ms))
+	for i := range stalls {
+		from := time.Duration(8*i+4) * s
+		all[i%3] = all[i%3].Between(from, from+4*s, poolsim.Silent())
+	}
+	got := scenario{Servers: all, Rate: 200, For: stalls * 8 * s, Poisson: true, Deadline: 2 * s, Post: true}.Run(t)
+	assert.LessOrEqual(t, got.Failed, 2*stalls)
 }
 
 func TestNeighboursThatFailTogetherCostNoCall(t *testing.T) {

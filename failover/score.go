@@ -25,7 +25,7 @@ const (
 	longPollStep = 0.02
 
 	// An endpoint is tried whatever its cost once it has been left out for this many turns
-	// and this long. Each request that it has left unanswered adds as much again.
+	// and this long. With several requests unanswered, it is that many times as much.
 	trialTurns = 25
 	trialAfter = 5 * time.Second
 )
@@ -42,14 +42,19 @@ type score struct {
 	latency  average // of its successes, since a failure may come at once
 	failures float64 // their recent share
 
-	// When each request was sent that has had no response, oldest first. One that a later
+	// The requests that have had no response, oldest first. One that a later
 	// request has overtaken is slow for its own reasons, and is left out.
-	unanswered []time.Time
+	unanswered []request
 
 	sentAt  time.Time
 	passes  int     // since then
 	skipped int     // the passes before then
 	credit  float64 // towards a turn
+}
+
+type request struct {
+	sent  time.Time
+	ended bool
 }
 
 // wait is how long an answer seems to take now, in nanoseconds.
@@ -62,7 +67,7 @@ func (s *score) wait(u usual, now time.Time) float64 {
 	}
 	// Silence shows a stall long before any answer does. But it may be chance, where some
 	// requests are long polls, and the endpoint keeps about that chance of a turn.
-	late := float64(now.Sub(s.unanswered[0])) / (wait * margin)
+	late := float64(now.Sub(s.unanswered[0].sent)) / (wait * margin)
 	if late <= 1 {
 		return wait
 	}
@@ -78,27 +83,34 @@ func (s *score) takesTurn(fitness float64, now time.Time) bool {
 		return true
 	}
 	s.passes++
-	patience := 1 + min(len(s.unanswered), 5)
+	patience := min(max(len(s.unanswered), 1), 6)
 	return s.passes >= patience*trialTurns && now.Sub(s.sentAt) >= time.Duration(patience)*trialAfter
 }
 
 func (s *score) sent(now time.Time) {
-	s.sentAt, s.skipped, s.passes, s.unanswered = now, s.passes, 0, append(s.unanswered, now)
+	s.sentAt, s.skipped, s.passes, s.unanswered = now, s.passes, 0, append(s.unanswered, request{sent: now})
 }
 
 // answered notes the response to the request that was sent at that time, and reports
 // whether that to a later one came first.
 func (s *score) answered(sent time.Time, u *usual, now time.Time) (overtaken bool) {
-	i, found := slices.BinarySearchFunc(s.unanswered, sent, time.Time.Compare)
-	overtakenFor := now.Sub(sent)
-	if found {
-		if overtakenFor = 0; i > 0 {
-			overtakenFor = now.Sub(s.unanswered[0])
+	u.longPolls *= 1 - longPollStep/4
+	noteOvertaken := func(sent time.Time) {
+		if silent := now.Sub(sent); silent >= shortestPoll && s.overdue(silent, *u) {
+			u.longPolls += longPollStep
+		}
+	}
+	i, found := s.find(sent)
+	switch {
+	case !found:
+		noteOvertaken(sent)
+	case s.overdue(now.Sub(sent), *u): // a stall is over, and what it held comes in any order
+		s.unanswered = slices.Delete(s.unanswered, i, i+1)
+	default:
+		if open := slices.IndexFunc(s.unanswered[:i], func(r request) bool { return !r.ended }); open >= 0 {
+			noteOvertaken(s.unanswered[open].sent)
 		}
 		s.unanswered = slices.Delete(s.unanswered, 0, i+1)
-	}
-	if u.longPolls *= 1 - longPollStep/4; overtakenFor >= shortestPoll && s.overdue(overtakenFor, *u) {
-		u.longPolls += longPollStep
 	}
 	return !found
 }
@@ -106,10 +118,20 @@ func (s *score) answered(sent time.Time, u *usual, now time.Time) (overtaken boo
 // gaveUp notes that a request has ended with no response. One that was overdue
 // still shows silence, until a later one is answered.
 func (s *score) gaveUp(sent time.Time, overdue bool) {
-	i, found := slices.BinarySearchFunc(s.unanswered, sent, time.Time.Compare)
-	if found && (!overdue || i >= mostKept) {
+	if i, found := s.find(sent); found && overdue && i < mostKept {
+		s.unanswered[i].ended = true
+	} else if found {
 		s.unanswered = slices.Delete(s.unanswered, i, i+1)
 	}
+}
+
+// find returns the place of an open request among the unanswered.
+func (s *score) find(sent time.Time) (int, bool) {
+	i, _ := slices.BinarySearchFunc(s.unanswered, sent, func(r request, t time.Time) int { return r.sent.Compare(t) })
+	for i < len(s.unanswered) && s.unanswered[i].ended && s.unanswered[i].sent.Equal(sent) {
+		i++
+	}
+	return i, i < len(s.unanswered) && s.unanswered[i].sent.Equal(sent)
 }
 
 // overdue reports whether an answer is expected in far less than d.
