@@ -72,7 +72,7 @@ func (t *try) send(req *http.Request) {
 		sender.Upload = &t.upload
 	}
 	began := c.elapsed()
-	t.plan = c.transport.conns.Plan(t.Request, p.maxIdle)
+	t.plan = c.transport.conns.Plan(t.Request, p.maxIdle, t.repeatUnsent && p.permission(c.req) == "")
 	resp, unsent, err := t.plan.Send(&sender, watch.Start(t.Request))
 	t.Response, t.Err = watch.Finish(resp, err)
 	t.unsent = unsent

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -181,10 +182,10 @@ func answered(resp *http.Response, err error) bool {
 func (c *caller) lost() int64 { return c.lostGets.Load() + c.lostPosts.Load() }
 
 // TestReplicasBesideHAProxy has three clients call the same three replicas at the same time, while
-// each replica in turn meets the same trouble, three times over.
+// each replica in turn meets the same trouble, eight times over.
 func TestReplicasBesideHAProxy(t *testing.T) {
 	testenv.Long(t)
-	const outage, calm, rounds = 4 * time.Second, 4 * time.Second, 3
+	const outage, calm, rounds = 4 * time.Second, 4 * time.Second, 8
 	restart := func(s syscall.Signal) func(*process) {
 		return func(p *process) { p.end(s); time.Sleep(outage); p.start() }
 	}
@@ -197,6 +198,7 @@ func TestReplicasBesideHAProxy(t *testing.T) {
 		{"a killed process", restart(syscall.SIGKILL)},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
 			applied, err := os.OpenFile(filepath.Join(t.TempDir(), "applied"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 			require.NoError(t, err)
 			defer applied.Close()
@@ -223,7 +225,8 @@ func TestReplicasBesideHAProxy(t *testing.T) {
 			for _, c := range callers {
 				t.Logf("%-19s lost %d GETs and %d POSTs of %d calls", c.name, c.lostGets.Load(), c.lostPosts.Load(), c.calls)
 				// A POST that a replica holds as it dies is lost to any client, and chance decides whose it is.
-				assert.LessOrEqual(t, c.lost(), haproxy.lost()+rounds, c.name)
+				noise := 2 * math.Sqrt(float64(c.lost()+haproxy.lost()))
+				assert.LessOrEqual(t, float64(c.lost()-haproxy.lost()), noise, c.name)
 			}
 			lines, err := os.ReadFile(applied.Name())
 			require.NoError(t, err)

@@ -23,6 +23,7 @@ type Plan struct {
 	staleBefore time.Duration
 	retireHTTP2 bool
 	overdue     bool
+	precious    bool
 	version     int // of HTTP, in which the host last answered; zero if it has not
 
 	used atomic.Pointer[dial.Conn] // if the pool is one of ours
@@ -100,7 +101,7 @@ func (s *selection) gotConn(info httptrace.GotConnInfo) {
 	unfit := info.IdleTime > p.maxIdle || conn.Expired()
 	switch http2 := s.isHTTP2(info); {
 	case !info.Reused:
-	case !http2 && (unfit || info.WasIdle && timing.Now()-info.IdleTime < p.staleBefore):
+	case !http2 && (unfit || info.WasIdle && timing.Now()-info.IdleTime < p.staleBefore || p.precious && dial.PeerClosed(info.Conn)):
 		s.closed = true
 		_ = info.Conn.Close()
 		return

@@ -90,13 +90,14 @@ func (t *Tracker) idleLimit(req *http.Request) time.Duration {
 }
 
 // Plan returns which connections req is to pass up, or nil if any will do. maxIdle is the
-// user's own limit, or zero.
-func (t *Tracker) Plan(req *http.Request, maxIdle time.Duration) *Plan {
-	if maxIdle == 0 && !t.Wary(req) {
+// user's own limit, or zero. precious says that it is worth a system call not to lose req
+// to a connection that the server has just closed.
+func (t *Tracker) Plan(req *http.Request, maxIdle time.Duration, precious bool) *Plan {
+	if maxIdle == 0 && !precious && !t.Wary(req) {
 		return nil
 	}
 	version, _ := t.memo.Version(req.URL)
-	p := &Plan{maxIdle: timing.Forever, staleBefore: never, overdue: dial.TakeOverdue(req.URL), version: version}
+	p := &Plan{maxIdle: timing.Forever, staleBefore: never, overdue: dial.TakeOverdue(req.URL), version: version, precious: precious}
 	for _, limit := range [...]time.Duration{maxIdle, t.idleLimit(req)} {
 		if limit > 0 {
 			p.maxIdle = min(p.maxIdle, limit)
