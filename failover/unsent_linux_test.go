@@ -38,7 +38,7 @@ func (c *lateConn) Read(p []byte) (int, error) {
 func (c *lateConn) Write(p []byte) (int, error) {
 	select {
 	case <-c.ended:
-		defer c.Close()
+		defer c.notice.Do(func() { close(c.noticed) })
 	default:
 	}
 	return c.TCPConn.Write(p)
