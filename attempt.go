@@ -73,7 +73,7 @@ const (
 	// OutcomeTransient is a status or an error that another try may not meet.
 	OutcomeTransient
 	// OutcomePermanent is an error that this server will give again, such as a
-	// bad certificate.
+	// bad certificate, or a failure that it says is not worth a retry.
 	OutcomePermanent
 	// OutcomeAborted says nothing about the server: the attempt was cancelled, or
 	// the request, its body or a hook was at fault.

@@ -11,6 +11,7 @@ import (
 	"github.com/rebound/rebound/internal/neterr"
 	"github.com/rebound/rebound/internal/replay"
 	"github.com/rebound/rebound/internal/sendonce"
+	"github.com/rebound/rebound/internal/spent"
 	"github.com/rebound/rebound/internal/spool"
 	"github.com/rebound/rebound/internal/tag"
 	"github.com/rebound/rebound/internal/timing"
@@ -152,10 +153,15 @@ func (c *call) finish(final *try, reason Reason) (resp *http.Response, err error
 		c.body.Finish(&final.upload, resp)
 	}()
 	if reason == ReasonAnswered {
-		resp = final.Response
+		var record Record
+		worthKeeping := c.granted.Load() > 1 || c.turns.waited > 0 || !c.policy.plainAnswer(final.Response)
+		if worthKeeping || slices.ContainsFunc(c.policy.listeners, func(l Listener) bool { return l.OnDone != nil }) {
+			record = c.conclude(final, reason)
+		}
+		resp = final.Response // only now, since a listener's preview may replace it
 		watchForBreak(c.transport, c.policy, c.req, final.Request, resp)
-		if c.granted.Load() > 1 || c.turns.waited > 0 || !c.policy.plainAnswer(resp.StatusCode) {
-			tag.Attach(resp, c.caller, c.conclude(final, reason))
+		if worthKeeping {
+			tag.Attach(resp, c.caller, record)
 		} else if recordIn(resp, nil) == nil {
 			resp.Request = c.caller
 		}
@@ -179,9 +185,9 @@ func (c *call) finish(final *try, reason Reason) (resp *http.Response, err error
 	return resp, err
 }
 
-// conclude makes the record of the call, and tells the listeners if it failed.
+// conclude makes the record of the call, and tells the listeners.
 func (c *call) conclude(final *try, reason Reason) Record {
-	record := Record{Attempts: c.history.snapshot(), Reason: reason, Waited: c.turns.waited, WaitedFor: c.turns.waitedFor}
+	record := Record{Attempts: c.history.snapshot(), Reason: reason, Elapsed: c.elapsed(), Waited: c.turns.waited, WaitedFor: c.turns.waitedFor}
 	if inner := recordIn(final.Response, final.Err); inner != nil && len(record.Attempts) == 1 && len(inner.Attempts) > 1 {
 		record.Attempts, record.Reason = inner.Attempts, inner.Reason
 	}
@@ -189,8 +195,13 @@ func (c *call) conclude(final *try, reason Reason) Record {
 		if l.OnGiveUp != nil && reason != ReasonAnswered {
 			final.show(func(a Attempt) { record.Final = a; l.OnGiveUp(c.caller.Context(), record) })
 		}
+		if l.OnDone != nil && !c.resume {
+			final.show(func(a Attempt) { record.Final = a; l.OnDone(c.caller.Context(), record) })
+		}
 	}
-	record.Final = final.public()
+	if record.Final = final.public(); record.Exhausted() {
+		spent.Mark(c.caller.Context())
+	}
 	return record
 }
 

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/failover"
 	"github.com/rebound/rebound/reboundtest"
 )
 
@@ -92,6 +93,20 @@ func ExampleWithRoute() {
 	// 2 attempts (503, 503), no attempts left
 }
 
+func ExampleWithRoute_nested() {
+	server := reboundtest.NewServer(reboundtest.Step{Status: 503}, reboundtest.Step{})
+	defer server.Close()
+	pool, _ := failover.New(failover.Config{Service: "orders", Endpoints: []string{server.URL}})
+
+	client := rebound.NewClient(rebound.WithRoute(rebound.Route{Host: "orders"},
+		rebound.WithGuard(pool),
+		rebound.WithRoute(rebound.Route{PathPrefix: "/orders/{id}/search"}, rebound.AllowMethods("POST")),
+	))
+
+	report(client.Post("http://orders/orders/7/search", "text/plain", strings.NewReader("terms")))
+	// Output: 2 attempts (503, 200), answered
+}
+
 func ExampleCheck() {
 	fmt.Println(rebound.Check(rebound.WithMaxAttempts(0), rebound.WithStatusCodes(503)))
 	// Output: WithMaxAttempts: 0 is less than 1; the first attempt counts
@@ -139,8 +154,9 @@ func ExampleWithLogger() {
 	// level=WARN msg="giving up" method=GET url=http://api.test/orders attempt=2 status=503 reason=attempts
 }
 
-// GitHub signals its secondary rate limit with a 403 and a Retry-After. Any other
-// 403 is final. The wait needs no code: Retry-After is honoured on every retry.
+// GitHub signals its secondary rate limit with a 403 and a Retry-After. The wait needs no
+// code: Retry-After is honoured on every retry. Its main limit needs none at all, since a
+// 403 that reports a spent quota is retried as a 429 is. Any other 403 is final.
 func ExampleStrategy_gitHub() {
 	server := reboundtest.NewServer(reboundtest.Step{Status: 403, Header: http.Header{"Retry-After": {"1"}}}, reboundtest.Step{Status: 403})
 	defer server.Close()
@@ -156,24 +172,18 @@ func ExampleStrategy_gitHub() {
 	// Output: 2 attempts (403, 403), answered
 }
 
-// Stripe says in a header whether to retry, and honours idempotency keys.
-func ExampleStrategy_stripe() {
+// Stripe honours idempotency keys, and says in a header whether to retry, which rebound obeys.
+func ExampleWithIdempotencyKeys() {
 	server := reboundtest.NewServer(
 		reboundtest.Step{Status: 409, Header: http.Header{"Stripe-Should-Retry": {"true"}}},
 		reboundtest.Step{Status: 500, Header: http.Header{"Stripe-Should-Retry": {"false"}}},
 	)
 	defer server.Close()
-	advice := map[string]rebound.Decision{"true": rebound.Retry(), "false": rebound.Stop()}
 
-	client := rebound.NewClient(rebound.WithIdempotencyKeys(true), rebound.WithStrategy(func(a rebound.Attempt) rebound.Decision {
-		if a.Response == nil {
-			return rebound.Decision{}
-		}
-		return advice[a.Response.Header.Get("Stripe-Should-Retry")]
-	}))
+	client := rebound.NewClient(rebound.WithIdempotencyKeys(true))
 
 	report(client.Post(server.URL, "application/x-www-form-urlencoded", strings.NewReader("amount=100")))
-	// Output: 2 attempts (409, 500), the strategy said stop
+	// Output: 2 attempts (409, 500), the failure is permanent
 }
 
 // Some APIs answer 200 and put the failure in the body.

@@ -65,7 +65,11 @@ func (t *Transport) Explain(req *http.Request) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	plan := t.plan(p, t.policy.routeFor(req), req)
+	var routes []*route
+	for r := t.policy.routeFor(req); r != nil; r = r.policy.routeFor(req) {
+		routes = append(routes, r)
+	}
+	plan := t.plan(p, routes, req)
 	if o := overrideIn(req.Context()); o != nil {
 		plan.credit("override", o.options, p)
 	}
@@ -76,14 +80,20 @@ func (t *Transport) Explain(req *http.Request) (Plan, error) {
 // route in turn. Between them they hold every budget and guard of t.
 func (t *Transport) Plans() []Plan {
 	get := &http.Request{Method: http.MethodGet, URL: &url.URL{}}
-	plans := []Plan{t.plan(t.policy, nil, get)}
-	for _, r := range t.policy.routes {
-		plans = append(plans, t.plan(r.policy, r, get))
+	var plans []Plan
+	var visit func(p *policy, routes []*route)
+	visit = func(p *policy, routes []*route) {
+		plans = append(plans, t.plan(p, routes, get))
+		for _, r := range p.routes {
+			visit(r.policy, append(routes, r))
+		}
 	}
+	visit(t.policy, nil)
 	return plans
 }
 
-func (t *Transport) plan(p *policy, r *route, req *http.Request) Plan {
+// plan describes p, which req has reached through routes.
+func (t *Transport) plan(p *policy, routes []*route, req *http.Request) Plan {
 	plan := Plan{
 		Route:          p.route,
 		Why:            p.permission(req),
@@ -110,7 +120,7 @@ func (t *Transport) plan(p *policy, r *route, req *http.Request) Plan {
 		}
 	}
 	plan.credit("transport", t.options, t.policy)
-	if r != nil {
+	for _, r := range routes {
 		plan.credit("route", r.options, r.policy)
 	}
 	return plan

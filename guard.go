@@ -59,7 +59,8 @@ func (s Stage) String() string {
 	return strconv.Itoa(int(s))
 }
 
-// WithGuard adds g, in place of any guard with the same stage and name. A guard
+// WithGuard adds g, in place of any guard with the same stage and name. Failover pools
+// that are given at one level stand side by side, each for its own service. A guard
 // keeps its state in itself, so those who are given the same one share it.
 //
 // If g has a method MaxAttempts() int with a result above zero, the option also
@@ -80,12 +81,13 @@ func WithGuard(g Guard) Option {
 		attempts = counted.MaxAttempts()
 	}
 	return Option{name: "WithGuard", outermost: true, apply: func(p *policy) {
-		p.guards = slices.Clone(p.guards)
-		if i, found := slices.BinarySearchFunc(p.guards, placed, placedGuard.compare); found {
-			p.guards[i] = placed
-		} else {
-			p.guards = slices.Insert(p.guards, i, placed)
-		}
+		isPool := placed.stage == StageFailover && placed.name == StageFailover.String()
+		p.guards = slices.DeleteFunc(slices.Clone(p.guards), func(other placedGuard) bool {
+			return other.compare(placed) == 0 && (!isPool || !p.thisLevel.hasPool)
+		})
+		i, _ := slices.BinarySearchFunc(p.guards, placed, placedGuard.compare) // the later pool is asked first
+		p.guards = slices.Insert(p.guards, i, placed)
+		p.thisLevel.hasPool = p.thisLevel.hasPool || isPool
 		if attempts > 0 {
 			p.maxAttempts = attempts
 		}

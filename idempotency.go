@@ -6,6 +6,7 @@ import (
 
 	"github.com/rebound/rebound/internal/idemkey"
 	"github.com/rebound/rebound/internal/method"
+	"github.com/rebound/rebound/internal/retryafter"
 )
 
 // AllowMethods lets requests with these non-idempotent methods be repeated after
@@ -26,11 +27,27 @@ func AllowMethods(methods ...string) Option {
 }
 
 // AllowWhen lets a non-idempotent request be repeated after a failure for which
-// safe returns true, such as [NeverSent] or an answer of 401. It does not make
-// the failure transient; a status must also be one that is retried. Nil
-// withdraws the permission.
+// safe returns true, such as [NotApplied] or an answer of 401. It does not make
+// the failure transient; a status must also be one that is retried.
+//
+// Rules that are given at one level add up, and take the place of those of earlier levels.
+// Nil withdraws them all.
 func AllowWhen(safe func(Attempt) bool) Option {
-	return Option{name: "AllowWhen", apply: func(p *policy) { p.allowWhen = safe }}
+	return Option{name: "AllowWhen", apply: func(p *policy) {
+		if earlier := p.allowWhen; safe != nil && p.thisLevel.hasRule {
+			p.allowWhen = func(a Attempt) bool { return earlier(a) || safe(a) }
+		} else {
+			p.allowWhen = safe
+		}
+		p.thisLevel.hasRule = safe != nil
+	}}
+}
+
+// NotApplied is a rule for [AllowWhen], and the one that suits most APIs. It reports whether
+// the attempt was [NeverSent], or the server said that it did not act on it: with 408, 425,
+// 429, 529, a 403 for a spent quota, or "X-Should-Retry: true".
+func NotApplied(a Attempt) bool {
+	return a.unsent || a.Response != nil && retryafter.NotApplied(a.Response)
 }
 
 // NeverSent is a rule for [AllowWhen]. It reports whether no server can have acted

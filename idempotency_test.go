@@ -221,3 +221,40 @@ func TestOverHTTP1APostThatCouldNotBeWrittenStillArrives(t *testing.T) {
 
 	do(clientOn(pool), request(t, "POST", srv.URL, strings.NewReader("pay"))).is(t, 404, 1, rebound.ReasonAnswered)
 }
+
+func TestNotAppliedRepeatsAPostOnlyWhenTheServerDidNotAct(t *testing.T) {
+	allow := rebound.AllowWhen(rebound.NotApplied)
+	post := func(failure step, opts ...rebound.Option) int {
+		srv := h1.serve(t, failure, ok)
+		do(clientOf(srv, opts...), request(t, "POST", srv.URL, streamOf("pay")))
+		return len(srv.Requests())
+	}
+	for _, failure := range []step{
+		{Status: 408}, {Status: 425}, {Status: 429}, {Status: 529}, {Status: 500, Header: header("X-Should-Retry", "true")},
+		{Status: 403, Header: header("X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "0")},
+	} {
+		assert.Equal(t, 2, post(failure, allow), failure)
+		assert.Equal(t, 1, post(failure), "it stays opt-in")
+	}
+	for _, failure := range []step{
+		reset, unavailable, {Status: 500, Header: header("Stripe-Should-Retry", "true")}, {Status: 429, Header: header("X-Should-Retry", "false")},
+	} {
+		assert.Equal(t, 1, post(failure, allow), failure)
+	}
+	do(clientOn(rebound.NewPool(), allow), request(t, "POST", "http://"+refusedAddr(t), nil)).fails(t, 3, rebound.ReasonAttempts)
+}
+
+func TestRulesAddUpWithinALevelAndReplaceThoseOfAnother(t *testing.T) {
+	after := func(status int) rebound.Option {
+		return rebound.AllowWhen(func(a rebound.Attempt) bool { return a.StatusCode == status })
+	}
+	attempts := func(ctx context.Context, opts ...rebound.Option) int {
+		return len(do(clientOn(statuses(502, 503, 200), opts...), request(t, "POST", anyURL, nil).WithContext(ctx)).Attempts)
+	}
+	ctx := t.Context()
+	assert.Equal(t, 3, attempts(ctx, after(502), after(503)))
+	assert.Equal(t, 3, attempts(rebound.Override(ctx, after(502), after(503))))
+	assert.Equal(t, 1, attempts(ctx, after(502), rebound.AllowWhen(nil), after(503)))
+	assert.Equal(t, 1, attempts(ctx, after(502), rebound.WithRoute(rebound.Route{}, after(503))))
+	assert.Equal(t, 1, attempts(rebound.Override(rebound.Override(ctx, after(502)), after(503))))
+}

@@ -28,6 +28,10 @@ type Listener struct {
 	// before any [Fallback].
 	OnGiveUp func(ctx context.Context, r Record)
 
+	// OnDone comes once for every call, whatever became of it, when it has its response
+	// headers or its error. It follows OnGiveUp.
+	OnDone func(ctx context.Context, r Record)
+
 	// OnChange reports that a [Guard] or the [Budget] now treats a host differently.
 	OnChange func(ctx context.Context, c Change)
 }

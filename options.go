@@ -38,9 +38,10 @@ func durationOption(name string, d time.Duration, apply func(*policy)) Option {
 	return Option{name: name, apply: apply}
 }
 
-// Check returns an error that names each invalid option, those in routes too.
+// Check returns an error that names each invalid option, those in routes too, and each
+// route that can never match.
 func Check(opts ...Option) error {
-	var errs []error
+	errs := []error{checkRoutes(opts)}
 	for _, o := range opts {
 		errs = append(errs, o.err)
 		if o.route != nil {
@@ -102,8 +103,14 @@ func WithIdleTimeout(d time.Duration) Option {
 // Override returns a context whose requests follow opts, on top of any earlier
 // overrides in ctx. It reaches requests that an SDK builds out of sight.
 func Override(ctx context.Context, opts ...Option) context.Context {
-	return &override{Context: ctx, options: slices.Concat(overrideIn(ctx).all(), opts)}
+	if earlier := overrideIn(ctx); earlier != nil {
+		return &override{Context: ctx, options: slices.Concat(earlier.options, []Option{nextLevel}, opts)}
+	}
+	return &override{Context: ctx, options: slices.Clone(opts)}
 }
+
+// nextLevel parts the options of one Override from those of the next.
+var nextLevel = Option{apply: func(p *policy) { p.thisLevel = level{} }}
 
 type overrideKey struct{}
 
@@ -124,13 +131,6 @@ func (o *override) Value(key any) any {
 func overrideIn(ctx context.Context) *override {
 	o, _ := ctx.Value(overrideKey{}).(*override)
 	return o
-}
-
-func (o *override) all() []Option {
-	if o == nil {
-		return nil
-	}
-	return o.options
 }
 
 // over returns the policy that results from laying o over base.

@@ -64,6 +64,10 @@ func TestAnInvalidOptionFailsRequestsByNameBeforeAnythingIsSent(t *testing.T) {
 		nil, rebound.Constant(-1), rebound.Exponential(ms, 0.5), rebound.Exponential(ms, math.NaN()).Cap(ms).Jitter(0.1),
 		rebound.Uniform(2, 1), rebound.Fibonacci(-1), rebound.Constant(ms).Jitter(2), rebound.Constant(ms).Cap(-1),
 	}
+	var tooDeep rebound.Option
+	for range 9 {
+		tooDeep = rebound.WithRoute(rebound.Route{}, tooDeep)
+	}
 	invalid := map[string]options{
 		"WithMaxAttempts":      {rebound.WithMaxAttempts(0), rebound.WithMaxAttempts(-1)},
 		"WithStatusCodes":      {rebound.WithStatusCodes(503, 99), rebound.WithStatusCodes(600)},
@@ -82,7 +86,7 @@ func TestAnInvalidOptionFailsRequestsByNameBeforeAnythingIsSent(t *testing.T) {
 			rebound.WithRoute(rebound.Route{Host: "https://example.com"}), rebound.WithRoute(rebound.Route{Host: "a.*.com"}),
 			rebound.WithRoute(rebound.Route{Host: "a.test,b.test"}), rebound.WithRoute(rebound.Route{Host: ".a.test"}),
 			rebound.WithRoute(rebound.Route{PathPrefix: "orders"}), rebound.WithRoute(rebound.Route{PathPrefix: "/orders/*"}),
-			rebound.WithRoute(rebound.Route{}, rebound.WithRoute(rebound.Route{})),
+			rebound.WithRoute(rebound.Route{PathPrefix: "/files/{path...}"}), tooDeep,
 		},
 	}
 	for _, b := range backoffs {

@@ -12,6 +12,7 @@ import (
 	"github.com/rebound/rebound/internal/idemkey"
 	"github.com/rebound/rebound/internal/method"
 	"github.com/rebound/rebound/internal/replay"
+	"github.com/rebound/rebound/internal/retryafter"
 	"github.com/rebound/rebound/internal/spool"
 	"github.com/rebound/rebound/internal/statusset"
 	"github.com/rebound/rebound/internal/watchdog"
@@ -45,11 +46,16 @@ type policy struct {
 
 	featureless  bool     // no feature has work to do on an attempt that succeeds
 	route        string   // the name of the route that this policy serves
-	routes       []*route // at the transport's level only
+	routes       []*route // directly inside this level
 	innerOptions []Option // what transports further in may see of an override; nil: all
+	thisLevel    level
 	parent       *policy
 	err          error
 }
+
+// A level is what the options of one level have set so far, where a second option adds to
+// the first but replaces that of an earlier level.
+type level struct{ hasRule, hasPool bool }
 
 var builtIn = policy{
 	maxAttempts:   defaults.MaxAttempts,
@@ -67,26 +73,31 @@ func newPolicy(opts []Option) *policy {
 	base := builtIn
 	base.budget, base.memory = NewBudget(BudgetConfig{}), spool.NewLimit(base.memory.Max)
 	base.flow = base.budget.control
+	return base.withRoutes(opts, false)
+}
+
+// withRoutes is derive for a level that may have routes. forHost says that the level is in a
+// route which names a host.
+func (p *policy) withRoutes(opts []Option, forHost bool) *policy {
 	isRoute := func(o Option) bool { return o.route != nil }
-	p := base.derive(slices.DeleteFunc(slices.Clone(opts), isRoute))
-	for _, o := range opts {
-		if !isRoute(o) {
-			continue
-		}
-		r := new(*o.route)
-		r.policy = p.derive(r.options)
-		r.policy.route = r.Name
-		for i := len(p.hooks); i < len(r.policy.hooks); i++ {
-			r.policy.hooks[i].forHost = r.Host != ""
-		}
-		p.routes = append(p.routes, r)
+	d := p.derive(slices.DeleteFunc(slices.Clone(opts), isRoute))
+	for i := len(p.hooks); i < len(d.hooks); i++ {
+		d.hooks[i].forHost = forHost
 	}
-	return p
+	for _, o := range opts {
+		if isRoute(o) {
+			r, named := new(*o.route), *d
+			named.route = cmp.Or(r.Name, d.route)
+			r.policy = named.withRoutes(r.options, forHost || r.Host != "")
+			d.routes = append(d.routes, r)
+		}
+	}
+	return d
 }
 
 func (p *policy) derive(opts []Option) *policy {
 	d := new(*p)
-	d.parent, d.routes = p, nil
+	d.parent, d.routes, d.thisLevel = p, nil, level{}
 	for i := range opts {
 		switch o := &opts[i]; {
 		case o.err != nil:
@@ -94,11 +105,11 @@ func (p *policy) derive(opts []Option) *policy {
 		case o.apply != nil:
 			o.apply(d)
 		case o.route != nil:
-			d.err = cmp.Or(d.err, errors.New("WithRoute: a route belongs to a transport, not to another route or an Override"))
+			d.err = cmp.Or(d.err, errors.New("WithRoute: a route belongs to a transport, not to an Override"))
 		}
 	}
 	d.featureless = d.timeouts == watchdog.Timeouts{} && d.maxIdle == 0 && d.strategy == nil && d.bufferUpTo == 0 && len(d.hooks) == 0 &&
-		len(d.guards) == 0 && !slices.ContainsFunc(d.listeners, func(l Listener) bool { return l.OnAttempt != nil })
+		len(d.guards) == 0 && !slices.ContainsFunc(d.listeners, func(l Listener) bool { return l.OnAttempt != nil || l.OnDone != nil })
 	return d
 }
 
@@ -107,7 +118,7 @@ func (p *policy) resolve(req *http.Request) (*policy, error) {
 	if req.URL == nil {
 		return nil, errors.New("the request has no URL")
 	}
-	if r := p.routeFor(req); r != nil {
+	for r := p.routeFor(req); r != nil; r = p.routeFor(req) {
 		p = r.policy
 	}
 	if o := overrideIn(req.Context()); o != nil {
@@ -142,9 +153,14 @@ func (p *policy) sendsAsIs(req *http.Request) bool {
 	return !relayed && !p.mayRepeat(req)
 }
 
-// plainAnswer reports whether a first attempt with this status needs neither a closer
+// plainAnswer reports whether a first attempt with this response needs neither a closer
 // look nor a record. [RecordOf] takes no status that is retried by default for an
 // answer, unless a record says so.
-func (p *policy) plainAnswer(status int) bool {
-	return !p.statuses.Has(status) && (status < 400 || status != http.StatusForbidden && !builtIn.statuses.Has(status))
+func (p *policy) plainAnswer(resp *http.Response) bool {
+	status := resp.StatusCode
+	if status < http.StatusBadRequest {
+		return !p.statuses.Has(status)
+	}
+	_, advised := retryafter.ShouldRetry(resp.Header)
+	return !advised && !p.statuses.Has(status) && !builtIn.statuses.Has(status) && !retryafter.NotApplied(resp)
 }

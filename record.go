@@ -31,6 +31,9 @@ type Record struct {
 	// Reason says why there were no more.
 	Reason Reason
 
+	// Elapsed is how long the call took, with all its waits.
+	Elapsed time.Duration
+
 	// Waited is how long the call stood in line for the [Budget], beside its back-off,
 	// and WaitedFor is the latest reason. A call that never got a turn has no Attempts.
 	Waited    time.Duration
@@ -46,6 +49,18 @@ func (r Record) MaybeApplied() bool {
 		r.Final.MaybeApplied || slices.ContainsFunc(r.Attempts, func(a Attempt) bool { return a.MaybeApplied })
 }
 
+// Exhausted reports whether the call failed after it had spent its retries, or was told by
+// the server not to retry. Whoever waits for this call would gain nothing by repeating it.
+func (r Record) Exhausted() bool {
+	switch r.Reason {
+	case ReasonAttempts, ReasonElapsed, ReasonDeadline:
+		return len(r.Attempts) > 1
+	case ReasonBudget:
+		return len(r.Attempts) > 0
+	}
+	return r.Reason == ReasonNested || r.Reason == ReasonPermanent && r.Final.Outcome == OutcomePermanent && r.Final.Err == nil
+}
+
 // A Reason says why a call ended. Its value is fit for a metric label.
 type Reason string
 
@@ -58,7 +73,7 @@ const (
 	ReasonCanceled   Reason = "canceled"    // the caller cancelled
 	ReasonRetryAfter Reason = "retry_after" // the server asked for more than WithMaxRetryAfter
 	ReasonBudget     Reason = "budget"      // the Budget gave the next attempt no turn
-	ReasonPermanent  Reason = "permanent"   // another attempt would meet the same error
+	ReasonPermanent  Reason = "permanent"   // another attempt would meet the same, or the server said so
 	ReasonUnsafe     Reason = "unsafe"      // the request is not idempotent, and no repeat was allowed
 	ReasonBody       Reason = "body"        // the request body cannot be sent again
 	ReasonStrategy   Reason = "strategy"    // the Strategy said Stop

@@ -148,16 +148,34 @@ func TestWhoeverReadsAResponseLeavesItWholeForTheCaller(t *testing.T) {
 		"OnAttempt": rebound.WithListener(rebound.Listener{OnAttempt: func(_ context.Context, a rebound.Attempt) { read(a) }}),
 		"OnRetry":   rebound.WithListener(rebound.Listener{OnRetry: func(_ context.Context, a rebound.Attempt, _ time.Duration) { read(a) }}),
 		"OnGiveUp":  rebound.WithListener(rebound.Listener{OnGiveUp: func(_ context.Context, r rebound.Record) { read(r.Final) }}),
+		"OnDone":    rebound.WithListener(rebound.Listener{OnDone: func(_ context.Context, r rebound.Record) { read(r.Final) }}),
 		"AllowWhen": rebound.AllowWhen(func(a rebound.Attempt) bool { read(a); return true }),
 		"hook":      rebound.WithBeforeAttempt(func(_ *http.Request, last rebound.Attempt) error { read(last); return nil }),
 	} {
 		seen = nil
 		srv := h1.serve(t, unavailable, step{Status: 412, Body: "conflict"})
 
-		r := do(clientOf(srv, rebound.AllowWhen(func(rebound.Attempt) bool { return true }), option), request(t, "POST", srv.URL, nil))
+		r := do(clientOf(srv, option, rebound.AllowWhen(func(rebound.Attempt) bool { return true })), request(t, "POST", srv.URL, nil))
 
 		r.is(t, 503, 2, rebound.ReasonUnknown) // so the caller gets the very response that was read
 		assert.Equal(t, "unavailable", r.body, name)
 		assert.Contains(t, seen, "unavailable", name)
 	}
+}
+
+func TestOnDoneFollowsEveryCallOnce(t *testing.T) {
+	var heard []string
+	srv := h1.serve(t, ok, unavailable, ok, reset)
+	client := clientOf(srv, rebound.WithListener(rebound.Listener{OnDone: func(_ context.Context, r rebound.Record) {
+		if heard = append(heard, r.String()); r.Final.Response != nil {
+			_, _ = io.ReadAll(r.Final.Response.Body)
+		}
+		assert.GreaterOrEqual(t, r.Elapsed, r.Final.Elapsed)
+	}}))
+
+	assert.Equal(t, "ok", get(t, client, srv.URL).body)
+	assert.Equal(t, "ok", get(t, client, srv.URL).body)
+	do(client, request(t, "POST", srv.URL, nil))
+
+	assert.Equal(t, []string{"1 attempt (200), answered", "2 attempts (503, 200), answered", "1 attempt (connection), the request is not safe to repeat"}, heard)
 }

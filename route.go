@@ -3,15 +3,11 @@ package rebound
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"net/http"
-	"net/url"
-	"path"
 	"slices"
-	"strings"
 
-	"github.com/rebound/rebound/internal/field"
-	"github.com/rebound/rebound/internal/hostkey"
-	"github.com/rebound/rebound/internal/method"
+	"github.com/rebound/rebound/internal/routematch"
 )
 
 // A Route picks out requests. A request matches if it meets every field that is
@@ -25,75 +21,63 @@ type Route struct {
 	Host string
 
 	// PathPrefix matches whole segments: "/orders" matches "/orders" and
-	// "/orders/7", but not "/orders-old". Dot segments are resolved first.
+	// "/orders/7", but not "/orders-old". A segment in braces matches any one, as in
+	// "/orders/{id}/export". Dot segments are resolved first.
 	PathPrefix string
 
 	// Methods lists the methods that match. Letter case is ignored.
 	Methods []string
 }
 
-// WithRoute applies opts to the requests that match r. Only the first route
-// that matches counts. A route is an option of a transport: it cannot stand in
-// another route or in an [Override].
+// WithRoute applies opts to the requests that match r. Of the routes beside each other,
+// only the first that matches counts, and [Check] reports one that never can.
+//
+// A route among opts is nested, up to 8 deep: it takes some of the requests of r, and its
+// options lie over the others of r. Its PathPrefix is a whole one, from the first slash. A
+// route cannot stand in an [Override].
 func WithRoute(r Route, opts ...Option) Option {
-	err := r.check()
-	if slices.ContainsFunc(opts, func(o Option) bool { return o.route != nil }) {
-		err = errors.New("it holds another route")
-	}
-	if err != nil {
-		return invalid("WithRoute", "route %q: %w", r.Name, err)
-	}
-	r.Methods = slices.Clone(r.Methods)
-	return Option{name: "WithRoute", route: &route{Route: r, options: slices.Clone(opts)}}
-}
-
-func (r Route) check() error {
-	name := strings.TrimPrefix(r.Host, "*.")
-	if u, err := url.Parse("//" + name); err != nil || u.Host != name || strings.ContainsAny(name, "*,;") || strings.HasPrefix(name, ".") {
-		return field.Errorf("Host", `must be one name, such as "example.com", "example.com:8443" or "*.example.com"`)
-	}
-	if prefix := strings.TrimSuffix(r.PathPrefix, "/"); prefix != "" {
-		if prefix[0] != '/' || prefix != path.Clean(prefix) || strings.ContainsAny(prefix, "?*") {
-			return field.Errorf("PathPrefix", `must be a plain path such as "/orders", with no query, wildcard or dot segment`)
+	const maxDepth = 8
+	nested := &route{Route: r, options: slices.Clone(opts), depth: 1}
+	nested.Methods = slices.Clone(r.Methods)
+	for _, o := range opts {
+		if o.route != nil {
+			nested.depth = max(nested.depth, 1+o.route.depth)
 		}
 	}
-	return method.Check(r.Methods)
+	if err := routematch.Rule(r).Check(); err != nil {
+		return invalid("WithRoute", "route %q: %w", r.Name, err)
+	}
+	if nested.depth > maxDepth {
+		return invalid("WithRoute", "route %q: routes nest at most %d deep", r.Name, maxDepth)
+	}
+	return Option{name: "WithRoute", route: nested}
 }
 
 // Matches reports whether req, of a client or of a server, is on the route.
-func (r Route) Matches(req *http.Request) bool {
-	return (len(r.Methods) == 0 || method.Listed(r.Methods, req.Method)) &&
-		(r.Host == "" || r.matchesHost(req)) &&
-		r.matchesPath(req.URL.Path)
-}
-
-func (r Route) matchesHost(req *http.Request) bool {
-	want, got := url.URL{Host: r.Host}, url.URL{Scheme: req.URL.Scheme, Host: cmp.Or(req.URL.Host, req.Host)}
-	if req.TLS != nil { // a server's request has no scheme
-		got.Scheme = "https"
-	}
-	if port := want.Port(); port != "" && port != cmp.Or(got.Port(), hostkey.DefaultPort(got.Scheme)) {
-		return false
-	}
-	pattern, name := strings.TrimSuffix(want.Hostname(), "."), strings.TrimSuffix(got.Hostname(), ".")
-	if domain, ok := strings.CutPrefix(pattern, "*"); ok {
-		return len(name) > len(domain) && strings.EqualFold(name[len(name)-len(domain):], domain)
-	}
-	return strings.EqualFold(name, pattern)
-}
-
-func (r Route) matchesPath(p string) bool {
-	prefix := strings.TrimSuffix(r.PathPrefix, "/")
-	if prefix == "" {
-		return true
-	}
-	rest, ok := strings.CutPrefix(path.Clean(p), prefix)
-	return ok && (rest == "" || rest[0] == '/')
-}
+func (r Route) Matches(req *http.Request) bool { return routematch.Rule(r).Matches(req) }
 
 // A route is a Route with its options. In a transport it also has their policy.
 type route struct {
 	Route
 	options []Option
+	depth   int // 1, and one more for each level of routes inside it
 	policy  *policy
+}
+
+// checkRoutes returns an error for each route among opts that earlier ones leave no request.
+func checkRoutes(opts []Option) error {
+	var errs []error
+	var earlier routematch.Earlier
+	label := func(r routematch.Rule) string { return cmp.Or(r.Name, r.Host+r.PathPrefix) }
+	for _, o := range opts {
+		if o.route == nil {
+			continue
+		}
+		r := routematch.Rule(o.route.Route)
+		if taker, shadowed := earlier.Add(r); shadowed {
+			errs = append(errs, fmt.Errorf("WithRoute: route %q can never match, because %q comes first and takes its requests; "+
+				"put it inside that route", label(r), label(taker)))
+		}
+	}
+	return errors.Join(errs...)
 }

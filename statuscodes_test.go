@@ -65,3 +65,22 @@ func FuzzParseStatusCodes(f *testing.F) {
 		require.Equal(t, codes, again)
 	})
 }
+
+func TestTheServersAdviceDecidesWhetherAFailureIsTransient(t *testing.T) {
+	for _, name := range []string{"X-Should-Retry", "Stripe-Should-Retry"} {
+		meeting := func(status int, advice string, opts ...rebound.Option) result {
+			return get(t, clientOn(asking(status, header(name, advice)), opts...), anyURL)
+		}
+		meeting(503, "false").is(t, 503, 1, rebound.ReasonPermanent)
+		meeting(429, " False").is(t, 429, 1, rebound.ReasonPermanent)
+		meeting(409, "true").is(t, 200, 2, rebound.ReasonAnswered)
+		meeting(404, "false").is(t, 404, 1, rebound.ReasonAnswered)
+		meeting(201, "true").is(t, 201, 1, rebound.ReasonAnswered)
+		meeting(503, "perhaps").is(t, 200, 2, rebound.ReasonAnswered)
+
+		insists := rebound.WithStrategy(func(a rebound.Attempt) rebound.Decision {
+			return map[int]rebound.Decision{503: rebound.Retry()}[a.StatusCode]
+		})
+		meeting(503, "false", insists).is(t, 200, 2, rebound.ReasonAnswered)
+	}
+}

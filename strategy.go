@@ -67,8 +67,9 @@ func (t *try) judge(ctx context.Context) {
 		t.Outcome = OutcomeTransient
 	}
 
+	const overloaded = 529 // which promises that the server did not act
 	if !method.Safe(c.req.Method) && !t.unsent && t.Outcome != OutcomeRefused {
-		t.MaybeApplied = t.Err != nil && !t.errorKind.BeforeRequest() || t.StatusCode >= 500 ||
+		t.MaybeApplied = t.Err != nil && !t.errorKind.BeforeRequest() || t.StatusCode >= 500 && t.StatusCode != overloaded ||
 			t.StatusCode/100 == 2 && t.Outcome == OutcomeTransient
 	}
 }
@@ -77,17 +78,22 @@ func (t *try) judgeResponse() {
 	c, resp := t.call, t.Response
 	t.StatusCode, t.Outcome = resp.StatusCode, OutcomeAnswered
 	status := resp.StatusCode
-	if status == http.StatusForbidden && retryafter.QuotaSpent(resp.Header) {
+	switch {
+	case status == http.StatusForbidden && retryafter.QuotaSpent(resp.Header):
 		status = http.StatusTooManyRequests // as GitHub says it
+	case status == http.StatusTooEarly && c.policy.allowWhen != nil:
+		status = http.StatusRequestTimeout // so that NotApplied can act on it
 	}
-	if c.policy.statuses.Has(status) {
-		t.Outcome = OutcomeTransient
-	}
-	if status == http.StatusConflict && c.uncertain != nil {
+	transient := c.policy.statuses.Has(status) || c.policy.statuses.Has(resp.StatusCode)
+	if status == http.StatusConflict && c.uncertain != nil && !transient {
 		// A server that knows the key may still be working on our earlier attempt.
-		if _, keyed := idemkey.Find(t.Request.Header); keyed {
-			t.Outcome = OutcomeTransient
-		}
+		_, transient = idemkey.Find(t.Request.Header)
+	}
+	switch retry, said := retryafter.ShouldRetry(resp.Header); {
+	case said && !retry && transient:
+		t.Outcome = OutcomePermanent
+	case transient, retry && status >= http.StatusBadRequest:
+		t.Outcome = OutcomeTransient
 	}
 	if status >= http.StatusBadRequest || t.Outcome == OutcomeTransient || c.policy.strategy != nil {
 		t.RetryAfter = retryafter.Wait(resp)
@@ -188,10 +194,10 @@ func (c *call) veto(last *try) Reason {
 		return ReasonCanceled
 	case last.Outcome == OutcomeRefused:
 		return ReasonRefused
-	case last.Outcome == OutcomeAborted, last.Outcome == OutcomePermanent && !last.elsewhere:
-		return ReasonPermanent
 	case last.Stopped:
 		return ReasonStrategy
+	case last.Outcome == OutcomeAborted, last.Outcome == OutcomePermanent && (!last.elsewhere || last.Err == nil):
+		return ReasonPermanent // a server that says not to retry speaks for its replicas too
 	case last.retriedFurtherIn():
 		return ReasonNested
 	case c.attemptsLeft() <= 0:

@@ -68,7 +68,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	// An ordinary call has no state until it fails.
 	sender := sendonce.Sender{Base: t.base, Hosts: t.hosts}
 	resp, unsent, err := sender.Send(req)
-	if err == nil && p.plainAnswer(resp.StatusCode) && !p.flow.Wants(req.URL, resp, start) {
+	if err == nil && p.plainAnswer(resp) && !p.flow.Wants(req.URL, resp, start) {
 		watchForBreak(t, p, req, req, resp)
 		return resp, nil
 	}

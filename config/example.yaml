@@ -23,7 +23,7 @@ defaults:
   # A POST or PATCH is sent once, unless it has an Idempotency-Key or one of
   # these three lets it be repeated.
   allow_methods: []
-  allow_when: [never_sent]          # statuses too; built in: []
+  allow_when: [never_sent]          # or not_applied, or statuses; built in: []
   idempotency_keys: false
 
   body_buffer: {memory: 1MiB, total: 1GiB}

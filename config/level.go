@@ -64,7 +64,6 @@ func (l *level) keys() keys {
 		"attempt_timeout":  option(l, rebound.WithAttemptTimeout, value.limit),
 		"read_timeout":     option(l, rebound.WithReadTimeout, value.limit),
 		"idle_timeout":     option(l, rebound.WithIdleTimeout, value.limit),
-		"allow_when":       option(l, rebound.AllowWhen, value.safeFailures),
 		"idempotency_keys": option(l, rebound.WithIdempotencyKeys, value.boolean),
 		"resume":           option(l, rebound.WithResume, value.boolean),
 		"fallback":         option(l, rebound.WithFallback, l.fallback.read),
@@ -75,7 +74,8 @@ func (l *level) keys() keys {
 		"memory_limit":      func(v value) { l.add(rebound.WithMemoryLimit(v.size(maxBodyBuffer))) },
 		"buffered_response": func(v value) { l.add(rebound.WithBufferedResponse(v.size(1 << 30))) },
 
-		// The option adds to earlier levels. A list in a file is the whole list.
+		// These options add up. A list in a file is the whole list.
+		"allow_when":    func(v value) { l.add(rebound.AllowWhen(nil), rebound.AllowWhen(v.safeFailures())) },
 		"allow_methods": func(v value) { l.add(rebound.AllowMethods(), rebound.AllowMethods(v.methods()...)) },
 	}
 	maps.Copy(k, l.guardKeys())
@@ -122,16 +122,23 @@ func (l *level) readBodyBuffer(v value) {
 	}
 }
 
-// safeFailures reads a list of statuses and "never_sent" as a rule for AllowWhen.
+// safeFailures reads a list of statuses, "never_sent" and "not_applied" as a rule for AllowWhen.
 func (v value) safeFailures() func(rebound.Attempt) bool {
-	items := v.list()
-	others := slices.DeleteFunc(slices.Clone(items), func(item value) bool { return fold(item.word()) == "neversent" })
-	neverSent := len(others) < len(items)
-	statuses := parseStatuses(others, func(item value, _ error) { item.want("never_sent or a status code") })
-	if !neverSent && len(statuses) == 0 {
+	named := map[string]func(rebound.Attempt) bool{"neversent": rebound.NeverSent, "notapplied": rebound.NotApplied}
+	var rules []func(rebound.Attempt) bool
+	var others []value
+	for _, item := range v.list() {
+		if rule, ok := named[fold(item.word())]; ok {
+			rules = append(rules, rule)
+		} else {
+			others = append(others, item)
+		}
+	}
+	statuses := parseStatuses(others, func(item value, _ error) { item.want("not_applied, never_sent or a status code") })
+	if len(rules) == 0 && len(statuses) == 0 {
 		return nil
 	}
 	return func(a rebound.Attempt) bool {
-		return neverSent && rebound.NeverSent(a) || slices.Contains(statuses, a.StatusCode)
+		return slices.Contains(statuses, a.StatusCode) || slices.ContainsFunc(rules, func(rule func(rebound.Attempt) bool) bool { return rule(a) })
 	}
 }

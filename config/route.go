@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"maps"
-	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/routematch"
 )
 
 // A Route is one route of a [File].
@@ -43,10 +43,11 @@ func readRoutes(list value, defaults *level) []Route {
 		return nil
 	}
 	var routes []Route
+	var rules routematch.Earlier
 	for i, v := range items {
 		r := Route{Match: rebound.Route{Name: "route-" + strconv.Itoa(i+1)}}
 		if v.cleanly(func() { r.read(v, defaults.inherit()) }) {
-			r.checkAgainst(routes, v)
+			r.checkAgainst(routes, &rules, v)
 			routes = append(routes, r)
 		}
 	}
@@ -67,8 +68,10 @@ func (r *Route) keys(l *level, s *service) keys {
 	return k
 }
 
-// placeholder finds the {id} and :id of other routers, which would match only themselves.
-var placeholder = regexp.MustCompile(`\{|/:\w`)
+// isOddPlaceholder knows the :id and {id}.json of other routers, which would match only themselves.
+func isOddPlaceholder(segment string) bool {
+	return len(segment) > 1 && segment[0] == ':' || strings.Contains(segment, "{") && (!routematch.IsPlaceholder(segment) || strings.ContainsAny(segment, ":."))
+}
 
 func (r *Route) matchKeys() keys {
 	return keys{
@@ -78,8 +81,8 @@ func (r *Route) matchKeys() keys {
 		},
 		"path_prefix": func(v value) {
 			r.Match.PathPrefix = v.name()
-			if placeholder.MatchString(r.Match.PathPrefix) {
-				v.failf("a prefix has no placeholders; end it before the first, or percent-encode a { or : that is meant as it is")
+			if slices.ContainsFunc(strings.Split(r.Match.PathPrefix, "/"), isOddPlaceholder) {
+				v.failf("a placeholder is a whole segment, as in /orders/{id}/export; percent-encode a { or : that is meant as it is")
 				return
 			}
 			// Routes match the decoded path, and people copy a prefix from a URL.
@@ -110,6 +113,9 @@ func (r *Route) read(v value, l *level) {
 	r.HasEndpoints, r.UsesTLS, r.schedule = s.exists(), s.usesTLS, l.schedule
 	if r.StripPrefix && (r.Match.PathPrefix == "" || !r.HasEndpoints) {
 		given["strip_prefix"].failf("it needs match.path_prefix and endpoints; add them, or remove it")
+	}
+	if r.StripPrefix && slices.ContainsFunc(strings.Split(r.Match.PathPrefix, "/"), routematch.IsPlaceholder) {
+		given["strip_prefix"].failf("it cannot take off a prefix that has a placeholder; remove one of the two")
 	}
 	if r.H2C && (!r.HasEndpoints || s.usesTLS) {
 		given["h2c"].failf("it needs http:// endpoints; with https://, HTTP/2 is negotiated without it")
@@ -166,30 +172,16 @@ func (r *Route) build(l *level, s *service) error {
 
 // checkAgainst reports a route that has the name of an earlier one, or whose
 // every request is taken by earlier ones.
-func (r *Route) checkAgainst(earlier []Route, v value) {
+func (r *Route) checkAgainst(earlier []Route, rules *routematch.Earlier, v value) {
 	if slices.ContainsFunc(earlier, func(e Route) bool { return strings.EqualFold(e.Match.Name, r.Match.Name) }) {
 		v.failf("an earlier route is also called %s; give each its own name", r.Match.Name)
 		return
 	}
 
-	// The probe is the least particular request that r matches: where r leaves
-	// the host, port or method open, it has one that no route can name.
-	probe := &http.Request{URL: &url.URL{Host: r.Match.Host, Path: "/" + r.Match.PathPrefix}}
-	if probe.URL.Port() == "" {
-		probe.URL.Host += ":0"
+	if taker, shadowed := rules.Add(routematch.Rule(r.Match)); shadowed {
+		v.failf("route %s can never match, because %s comes first and takes its requests; move it up, or narrow the match of %[2]s",
+			r.Match.Name, taker.Name)
 	}
-	methods := r.Match.Methods
-	if len(methods) == 0 {
-		methods = []string{"*"}
-	}
-	var taker int
-	for _, probe.Method = range methods {
-		if taker = slices.IndexFunc(earlier, func(e Route) bool { return e.Match.Matches(probe) }); taker < 0 {
-			return
-		}
-	}
-	v.failf("route %s can never match, because %s comes first and takes its requests; move it up, or narrow the match of %[2]s",
-		r.Match.Name, earlier[taker].Match.Name)
 }
 
 var routeName = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN._-]*$`)

@@ -10,7 +10,8 @@
 // requests are under way. The command "rebound proxy" is these three.
 //
 // Bodies stream in both directions at once, and upgraded connections pass through.
-// Whatever an endpoint answered last reaches the client as it was. Where there is
+// Whatever an endpoint answered last reaches the client as it was, with
+// "X-Should-Retry: false" added if the retries were spent. Where there is
 // no answer, the gateway gives its own, with nothing in it but the status:
 //
 //	400  the path can be read in two ways, or the request body is broken

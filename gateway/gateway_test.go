@@ -184,7 +184,7 @@ routes:
 	}
 }
 
-func TestTheUpstreamsLastResponsePassesThroughUnchanged(t *testing.T) {
+func TestTheUpstreamsLastResponsePassesThroughWithOnlyAdviceAdded(t *testing.T) {
 	endpoint := scripted(t, reboundtest.Step{Status: 502, Body: "first"}, reboundtest.Step{
 		Status: 503, Body: "<html>not really gzip",
 		Header: http.Header{"Content-Encoding": {"gzip"}, "Content-Type": nil, "Set-Cookie": {"a=1", "b=2"}},
@@ -196,7 +196,7 @@ func TestTheUpstreamsLastResponsePassesThroughUnchanged(t *testing.T) {
 	assert.Equal(t, 503, resp.StatusCode)
 	assert.Equal(t, "<html>not really gzip", readAll(t, resp.Body))
 	resp.Header.Del("Date")
-	assert.Equal(t, http.Header{"Content-Encoding": {"gzip"}, "Content-Length": {"21"}, "Set-Cookie": {"a=1", "b=2"}}, resp.Header)
+	assert.Equal(t, http.Header{"Content-Encoding": {"gzip"}, "Content-Length": {"21"}, "Set-Cookie": {"a=1", "b=2"}, "X-Should-Retry": {"false"}}, resp.Header)
 	g.awaitLog(t, `msg=request client=127\S+ method=GET host=\S+ path=/ status=503 bytes=21 duration=\S+ route=only attempts=2\n`)
 	assert.NotContains(t, g.log.String(), "hunter2")
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/rebound/rebound/gateway"
 	"github.com/rebound/rebound/internal/h2test"
 	"github.com/rebound/rebound/internal/testenv"
+	"github.com/rebound/rebound/reboundtest"
 )
 
 func postStatus(g *running, query, body string) (int, error) {
@@ -59,4 +60,29 @@ func TestAPostIsPassedOnAgainOnlyIfTheEndpointDidNotProcessIt(t *testing.T) {
 			assert.Equal(t, want, []int{status, srv.Requests()}, "%s, %q", fault.Name, body)
 		}
 	}
+}
+
+func TestAClientIsToldNotToRetryOnlyAfterTheGatewayHas(t *testing.T) {
+	for _, failure := range []reboundtest.Step{{Status: 503}, {Reset: true}} {
+		g := start(t, oneRoute(t, scripted(t, failure).URL, "max_attempts: 2"), gateway.Config{})
+		for method, want := range map[string]string{"PUT": "false", "POST": ""} {
+			req, err := http.NewRequestWithContext(t.Context(), method, "http://"+g.addr, nil)
+			require.NoError(t, err)
+			resp, err := g.client.Do(req)
+			require.NoError(t, err)
+			resp.Body.Close()
+			assert.Equal(t, want, resp.Header.Get("X-Should-Retry"), method)
+		}
+	}
+}
+
+func TestARouteWithAPlaceholderCanAllowWhatWasNotApplied(t *testing.T) {
+	srv := scripted(t, reboundtest.Step{Status: 429}, reboundtest.Step{Status: 201})
+	g := start(t, oneRoute(t, srv.URL, "match: {path_prefix: '/{id}'}, allow_when: [not_applied]"), gateway.Config{})
+
+	resp, err := g.client.Post("http://"+g.addr+"/7", "text/plain", strings.NewReader("pay"))
+
+	require.NoError(t, err)
+	resp.Body.Close()
+	assert.Equal(t, 201, resp.StatusCode)
 }

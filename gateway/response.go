@@ -13,6 +13,7 @@ import (
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/neterr"
+	"github.com/rebound/rebound/internal/retryafter"
 )
 
 // statusClientLeft is nginx's code for a client that hung up. Only the log has it.
@@ -20,6 +21,9 @@ const statusClientLeft = 499
 
 func (x *exchange) modifyResponse(resp *http.Response) error {
 	x.resp = resp
+	if resp.StatusCode >= http.StatusBadRequest {
+		discourageRetries(resp.Header, rebound.RecordOf(resp, nil))
+	}
 	if x.route.stripped != "" {
 		restorePrefix(resp.Header, x.route.stripped)
 	}
@@ -31,6 +35,14 @@ func (x *exchange) modifyResponse(resp *http.Response) error {
 		resp.Header = nil
 	}
 	return nil
+}
+
+// discourageRetries tells a client that the gateway has done the retrying, so that the two
+// do not multiply.
+func discourageRetries(h http.Header, record rebound.Record) {
+	if record.Exhausted() && h != nil {
+		h.Set(retryafter.ShouldRetryHeader, "false")
+	}
 }
 
 // restorePrefix puts a stripped prefix back on the paths that a response points to.
@@ -48,7 +60,9 @@ func (x *exchange) handleError(_ http.ResponseWriter, req *http.Request, err err
 	if x.err = err; x.status != 0 {
 		return // an upgrade broke, and the connection no longer speaks HTTP
 	}
-	last := cmp.Or(rebound.RecordOf(nil, err).Final.Err, err) // err also holds those of earlier attempts
+	record := rebound.RecordOf(nil, err)
+	discourageRetries(x.Header(), record)
+	last := cmp.Or(record.Final.Err, err) // err also holds those of earlier attempts
 	refusal, refused := errors.AsType[*rebound.RefusedError](last)
 	switch bodyErr := x.body.err(); {
 	case errors.Is(bodyErr, os.ErrDeadlineExceeded):

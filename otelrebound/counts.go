@@ -16,8 +16,8 @@ import (
 // counts holds the metrics that are recorded as things happen.
 type counts struct {
 	*labels
-	attempts, retries, giveUps, changes metric.Int64Counter
-	durations, waits, turns             metric.Float64Histogram
+	calls, attempts, retries, giveUps, changes metric.Int64Counter
+	latencies, durations, waits, turns         metric.Float64Histogram
 
 	kindsMu sync.RWMutex
 	kinds   map[attemptKind]attemptLabels
@@ -39,6 +39,8 @@ func newCounts(meter metric.Meter, l *labels) (*counts, error) {
 	c := &counts{
 		labels:    l,
 		kinds:     map[attemptKind]attemptLabels{},
+		calls:     counter("rebound.calls", "{call}", "Calls, by why they ended and what their caller got."),
+		latencies: seconds("rebound.call.duration", "Time from the start of a call to its response headers or its error, with all retries and waits."),
 		attempts:  counter("rebound.attempts", "{attempt}", "Attempts, by what they met."),
 		retries:   counter("rebound.retries", "{retry}", "Retries decided on, by the failure before them."),
 		giveUps:   counter("rebound.give_ups", "{call}", "Calls that ended in failure, by the reason there was no further attempt."),
@@ -51,7 +53,7 @@ func newCounts(meter metric.Meter, l *labels) (*counts, error) {
 }
 
 func (c *counts) listener() rebound.Listener {
-	return rebound.Listener{OnAttempt: c.attempt, OnRetry: c.retry, OnGiveUp: c.giveUp, OnChange: c.change}
+	return rebound.Listener{OnAttempt: c.attempt, OnRetry: c.retry, OnGiveUp: c.giveUp, OnDone: c.done, OnChange: c.change}
 }
 
 // about returns the labels of a, followed by more.
@@ -61,7 +63,7 @@ func (c *counts) about(a *rebound.Attempt, more ...attribute.KeyValue) metric.Me
 }
 
 func (c *counts) attempt(ctx context.Context, a rebound.Attempt) {
-	labelled := c.labelsOf(&a)
+	labelled := c.labelsOf(&a, "")
 	c.attempts.Add(ctx, 1, labelled.count...)
 	if a.Duration > 0 { // one that was never sent would pull the percentiles down
 		c.durations.Record(ctx, a.Duration.Seconds(), labelled.duration...)
@@ -76,6 +78,7 @@ type attemptKind struct {
 	route, host, method, cause string
 	outcome                    rebound.Outcome
 	hedge                      bool
+	reason                     rebound.Reason // set for a whole call, of which this is the final attempt
 }
 
 type attemptLabels struct {
@@ -85,8 +88,8 @@ type attemptLabels struct {
 
 // labelsOf keeps what it builds, one entry for each series, since building a set
 // of labels costs several times as much as recording with it.
-func (c *counts) labelsOf(a *rebound.Attempt) attemptLabels {
-	kind := attemptKind{a.Route, c.host(a.Request.URL.Host), c.method(a.Request), a.Cause(), a.Outcome, a.Hedge}
+func (c *counts) labelsOf(a *rebound.Attempt, reason rebound.Reason) attemptLabels {
+	kind := attemptKind{a.Route, c.host(a.Request.URL.Host), c.method(a.Request), a.Cause(), a.Outcome, a.Hedge, reason}
 	c.kindsMu.RLock()
 	labelled, ok := c.kinds[kind]
 	c.kindsMu.RUnlock()
@@ -94,12 +97,23 @@ func (c *counts) labelsOf(a *rebound.Attempt) attemptLabels {
 		return labelled
 	}
 	labelled.duration = []metric.RecordOption{c.about(a)}
-	labelled.count = []metric.AddOption{c.about(a, semconv.HTTPRequestMethodKey.String(kind.method),
-		outcomeKey.String(kind.outcome.String()), causeKey.String(kind.cause), hedgeKey.Bool(kind.hedge))}
+	attrs := []attribute.KeyValue{semconv.HTTPRequestMethodKey.String(kind.method), causeKey.String(kind.cause)}
+	if reason == "" {
+		attrs = append(attrs, outcomeKey.String(kind.outcome.String()), hedgeKey.Bool(kind.hedge))
+	} else {
+		attrs = append(attrs, reasonKey.String(string(reason)))
+	}
+	labelled.count = []metric.AddOption{c.about(a, attrs...)}
 	c.kindsMu.Lock()
 	defer c.kindsMu.Unlock()
 	c.kinds[kind] = labelled
 	return labelled
+}
+
+func (c *counts) done(ctx context.Context, r rebound.Record) {
+	labelled := c.labelsOf(&r.Final, r.Reason)
+	c.calls.Add(ctx, 1, labelled.count...)
+	c.latencies.Record(ctx, r.Elapsed.Seconds(), labelled.duration...)
 }
 
 func (c *counts) retry(ctx context.Context, failed rebound.Attempt, wait time.Duration) {

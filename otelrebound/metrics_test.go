@@ -43,6 +43,11 @@ func TestAttemptsRetriesWaitsAndGiveUpsAreCounted(t *testing.T) {
 		assert.Equal(t, values{"rebound.cause=timeout," + where: 1, "rebound.cause=503," + where: 1}, p.series(t, "rebound.retries"))
 		assert.Equal(t, values{"rebound.reason=attempts," + where: 1, "rebound.reason=unsafe," + where: 1}, p.series(t, "rebound.give_ups"))
 		assert.Equal(t, values{where: 4}, p.series(t, "rebound.retry.wait"))
+		assert.Equal(t, values{
+			"http.request.method=GET,rebound.cause=503,rebound.reason=attempts," + where: 1,
+			"http.request.method=POST,rebound.cause=503,rebound.reason=unsafe," + where:  1,
+		}, p.series(t, "rebound.calls"))
+		assert.Equal(t, values{where: 8 + 4}, p.series(t, "rebound.call.duration"))
 		assert.Equal(t, values{where: 8}, p.series(t, "rebound.attempt.duration"))
 	})
 }

@@ -31,6 +31,7 @@ func Wait(resp *http.Response) time.Duration {
 	var longest longestWait
 	longest.read(h, "Retry-After-Ms", parseMilliseconds)
 	longest.read(h, "X-Ms-Retry-After-Ms", parseMilliseconds)
+	longest.read(h, "X-Amz-Retry-After", parseMilliseconds)
 	if !longest.found {
 		longest.read(h, "Retry-After", parseWaits)
 	}
@@ -44,14 +45,31 @@ func Wait(resp *http.Response) time.Duration {
 // renewed.
 func QuotaSpent(h http.Header) bool { return untilQuotaRenews(h, false).found }
 
+// tokenQuotas count a model's tokens, of which a request needs an unknown number.
+var tokenQuotas = []struct{ remaining, reset string }{
+	{"X-Ratelimit-Remaining-Tokens", "X-Ratelimit-Reset-Tokens"},
+	{"Anthropic-Ratelimit-Tokens-Remaining", "Anthropic-Ratelimit-Tokens-Reset"},
+}
+
 // untilQuotaRenews takes a quota whose remainder is not given as spent if refused is set.
 func untilQuotaRenews(h http.Header, refused bool) (longest longestWait) {
 	if longest.read(h, "Ratelimit", parseRateLimit); longest.found {
 		return longest
 	}
 	for _, q := range quotaHeaders {
+		if left, known := firstNumber(h, q.remaining); known && left >= 1 || !known && !refused {
+			continue
+		}
+		var reset longestWait
+		reset.read(h, q.reset, parseWaits)
 		// The reset of a gradual quota is when all is back, long after there is room for one.
-		if left, known := firstNumber(h, q.remaining); !q.gradual && (known && left < 1 || !known && refused) {
+		if limit, known := firstNumber(h, q.limit); q.gradual && known && limit > 1 {
+			reset.wait = timing.Scale(reset.wait, 1/limit)
+		}
+		longest.add(reset.wait, reset.found)
+	}
+	for _, q := range tokenQuotas {
+		if left, known := firstNumber(h, q.remaining); known && left < 1 || !known && refused {
 			longest.read(h, q.reset, parseWaits)
 		}
 	}

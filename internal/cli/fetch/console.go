@@ -102,6 +102,10 @@ func (c *console) givingUp(_ context.Context, r rebound.Record) {
 			c.notef("a %s is sent only once; --allow-unsent repeats one that never had a connection", method)
 			return
 		}
+		if rebound.NotApplied(r.Final) {
+			c.notef("a %s is sent only once; --allow-not-applied repeats one that the server did not act on", method)
+			return
+		}
 		c.notef("the server may have applied this %s; to repeat it, add --idempotency-key "+
 			"if the server honours that header, or --allow-method %[1]s if twice does no harm", method)
 	case rebound.ReasonRetryAfter:

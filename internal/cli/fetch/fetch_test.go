@@ -87,6 +87,8 @@ func TestFlagsReachTheLibrary(t *testing.T) {
 		{"--max-retry-after 1", script{asksFor("2")}, 0, 1, "", "it asked for 2s; --max-retry-after"},
 		{"-d a", script{stepBusy}, 0, 1, "busy", "--idempotency-key if the server honours that header, or --allow-method POST"},
 		{"-X PATCH", script{{Reset: true}}, exit.Receive, 1, "", "--allow-method PATCH"},
+		{"-d a", script{{Status: 429}}, 0, 1, "", "--allow-not-applied"},
+		{"-d a --allow-not-applied --allow-unsent", script{{Status: 429}, stepOK}, 0, 2, "hello", "retrying"},
 		{"-d a --allow-unsent", script{stepBusy}, 0, 1, "busy", "not safe to repeat"},
 		{"-d a --allow-method patch,post", script{stepBusy, stepOK}, 0, 2, "hello", "retrying"},
 		{"-d a --idempotency-key", script{stepBusy, stepOK}, 0, 2, "hello", "retrying"},

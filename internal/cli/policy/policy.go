@@ -61,12 +61,8 @@ func (p *Flags) Register(flags *pflag.FlagSet) {
 
 	toggle("idempotency-key", "give a POST or PATCH a random Idempotency-Key, and repeat it", rebound.WithIdempotencyKeys)
 	value("allow-method", "repeat these `methods` too, though the server may apply one twice", methodsOption)
-	toggle("allow-unsent", "repeat any request that provably reached no server", func(on bool) rebound.Option {
-		if on {
-			return rebound.AllowWhen(rebound.NeverSent)
-		}
-		return rebound.AllowWhen(nil)
-	})
+	toggle("allow-unsent", "repeat any request that provably reached no server", allowing(rebound.NeverSent))
+	toggle("allow-not-applied", "the same, and one that the server says it did not act on, as with 429", allowing(rebound.NotApplied))
 
 	value("connect-timeout", withDefault("the most `time` for each attempt to connect", defaultConnectTimeout.Seconds()),
 		parsedBy(cli.ParseSeconds, rebound.WithConnectTimeout))
@@ -156,4 +152,14 @@ func methodsOption(text string) (rebound.Option, error) {
 		return rebound.Option{}, errors.New("want each method by its name, as in POST,PATCH")
 	}
 	return rebound.AllowMethods(methods...), nil
+}
+
+// allowing returns the option of a flag that adds a rule, or withdraws them all.
+func allowing(rule func(rebound.Attempt) bool) func(on bool) rebound.Option {
+	return func(on bool) rebound.Option {
+		if on {
+			return rebound.AllowWhen(rule)
+		}
+		return rebound.AllowWhen(nil)
+	}
 }

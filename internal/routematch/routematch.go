@@ -1,0 +1,111 @@
+// Package routematch says which requests a route takes, and when it can take none.
+package routematch
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/rebound/rebound/internal/field"
+	"github.com/rebound/rebound/internal/hostkey"
+	"github.com/rebound/rebound/internal/method"
+)
+
+// A Rule has the fields of rebound.Route, so that one converts to the other.
+type Rule struct {
+	Name       string
+	Host       string
+	PathPrefix string
+	Methods    []string
+}
+
+// Check returns what is wrong with r.
+func (r Rule) Check() error {
+	name := strings.TrimPrefix(r.Host, "*.")
+	if u, err := url.Parse("//" + name); err != nil || u.Host != name || strings.ContainsAny(name, "*,;") || strings.HasPrefix(name, ".") {
+		return field.Errorf("Host", `must be one name, such as "example.com", "example.com:8443" or "*.example.com"`)
+	}
+	prefix := strings.TrimSuffix(r.PathPrefix, "/")
+	if prefix != "" && (prefix[0] != '/' || prefix != path.Clean(prefix) || strings.ContainsAny(prefix, "?*") || strings.Contains(prefix, "...}")) {
+		return field.Errorf("PathPrefix", `must be a plain path such as "/orders" or "/orders/{id}/export", with no query, wildcard or dot segment`)
+	}
+	return method.Check(r.Methods)
+}
+
+// Matches reports whether req, of a client or of a server, meets r.
+func (r Rule) Matches(req *http.Request) bool {
+	return (len(r.Methods) == 0 || method.Listed(r.Methods, req.Method)) &&
+		(r.Host == "" || r.matchesHost(req)) &&
+		r.matchesPath(req.URL.Path)
+}
+
+func (r Rule) matchesHost(req *http.Request) bool {
+	want, got := url.URL{Host: r.Host}, url.URL{Scheme: req.URL.Scheme, Host: cmp.Or(req.URL.Host, req.Host)}
+	if req.TLS != nil { // a server's request has no scheme
+		got.Scheme = "https"
+	}
+	if port := want.Port(); port != "" && port != cmp.Or(got.Port(), hostkey.DefaultPort(got.Scheme)) {
+		return false
+	}
+	pattern, name := strings.TrimSuffix(want.Hostname(), "."), strings.TrimSuffix(got.Hostname(), ".")
+	if domain, ok := strings.CutPrefix(pattern, "*"); ok {
+		return len(name) > len(domain) && strings.EqualFold(name[len(name)-len(domain):], domain)
+	}
+	return strings.EqualFold(name, pattern)
+}
+
+func (r Rule) matchesPath(p string) bool {
+	prefix := strings.TrimSuffix(r.PathPrefix, "/")
+	if prefix == "" {
+		return true
+	}
+	rest, rooted := strings.CutPrefix(path.Clean(p), "/")
+	for want := range strings.SplitSeq(prefix[1:], "/") {
+		var segment string
+		if segment, rest, _ = strings.Cut(rest, "/"); segment != want && (segment == "" || !IsPlaceholder(want)) {
+			return false
+		}
+	}
+	return rooted
+}
+
+// IsPlaceholder reports whether a segment of a prefix, such as {id}, stands for any segment.
+func IsPlaceholder(segment string) bool {
+	return len(segment) > 2 && segment[0] == '{' && segment[len(segment)-1] == '}'
+}
+
+// Earlier is the rules that come before another. Its zero value has none.
+type Earlier struct {
+	byName map[string][]Rule // under "" those with no host or a wildcard, which any rule may meet
+}
+
+// Add puts r after the others. If those take every request that r matches, it returns one of them.
+func (e *Earlier) Add(r Rule) (taker Rule, shadowed bool) {
+	// The probe is the least particular request that r matches: where r leaves the host,
+	// port, method or a segment open, it has one that no rule can name.
+	probe := &http.Request{URL: &url.URL{Host: r.Host, Path: "/" + r.PathPrefix}}
+	name := strings.ToLower(strings.TrimSuffix(probe.URL.Hostname(), "."))
+	if probe.URL.Port() == "" {
+		probe.URL.Host += ":0"
+	}
+	if strings.HasPrefix(name, "*") {
+		name = ""
+	}
+	methods := r.Methods
+	if len(methods) == 0 {
+		methods = []string{"*"}
+	}
+	takes := func(earlier Rule) bool { taker = earlier; return earlier.Matches(probe) }
+	shadowed = !slices.ContainsFunc(methods, func(m string) bool {
+		probe.Method = m
+		return !slices.ContainsFunc(e.byName[name], takes) && !slices.ContainsFunc(e.byName[""], takes)
+	})
+	if e.byName == nil {
+		e.byName = map[string][]Rule{}
+	}
+	e.byName[name] = append(e.byName[name], r)
+	return taker, shadowed
+}
