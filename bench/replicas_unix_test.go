@@ -84,10 +84,15 @@ func (p *process) start() {
 	}, 20*time.Second, 5*time.Millisecond)
 }
 
-func (p *process) signal(s syscall.Signal) { _ = p.running.Process.Signal(s) }
+// signal leaves the sending to another process. This one would send it just as it wakes up to
+// make calls, and so catch more of those that take the shorter way.
+func (p *process) signal(s syscall.Signal) {
+	script := fmt.Sprintf("sleep 0.05; kill -%d %d", s, p.running.Process.Pid)
+	assert.NoError(p.t, exec.Command("sh", "-c", script).Run())
+}
 
 func (p *process) end(s syscall.Signal) {
-	if p.running.Process != nil {
+	if p.running.Process != nil && p.running.ProcessState == nil {
 		p.signal(s)
 		_ = p.running.Wait()
 	}

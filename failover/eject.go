@@ -39,7 +39,8 @@ type tally struct{ answers, failures float64 }
 // that are worse than their peers. The pool's lock guards it.
 type monitor struct {
 	*roster
-	total tally
+	total   tally
+	suspect suspect
 
 	suspectsList bool     // an endpoint has kept failing since the latest lookup
 	news         []change // that no listener has been told
@@ -185,39 +186,6 @@ func (m *monitor) bodyBroke(e *endpoint, now time.Time) {
 	r.inARow, r.previous, r.first = r.inARow+r.previous+1, 0, 0
 	e.score.brokeAfterAll()
 	m.failed(e, false, now)
-}
-
-// review weighs the earlier 500s of a call again, now that it has had this verdict. A
-// second 500 suggests that the request is the cause, and clears the endpoint that gave the
-// first. A success after that shows that it was not, and all that gave one are to blame.
-func (m *monitor) review(attempts []rebound.Attempt, verdict evidence.Verdict, now time.Time) {
-	var gave500 []*endpoint
-	for i := range attempts {
-		if a := &attempts[i]; a.StatusCode == http.StatusInternalServerError {
-			gave500 = append(gave500, m.endpointOf(a.Request.URL))
-		}
-	}
-	if len(gave500) < 2 {
-		return
-	}
-	for i, e := range gave500 {
-		if e == nil || !e.serving || i > 0 && e == gave500[i-1] {
-			continue
-		}
-		was := e.state()
-		switch {
-		case verdict == evidence.Success:
-			e.score.failed(1)
-			m.extendRun(e, e.record.sent)
-			m.failed(e, false, now)
-		case verdict == evidence.Repeated && i == 0 && len(gave500) == 2 && e.record.inARow > 0:
-			e.score.retract()
-			if e.record.inARow--; e.ejected() && e.record.inARow < m.cfg.EjectAfter {
-				e.ejectedFor = 0
-			}
-		}
-		m.update(e, was, now)
-	}
 }
 
 // keepMostInUse brings endpoints back if the list has changed so that most are ejected.

@@ -49,6 +49,19 @@ func TestFailuresThatAllShareEjectNone(t *testing.T) {
 	}
 }
 
+func TestAPOSTThatGets500EverywhereEjectsNone(t *testing.T) {
+	pool := guardtest.Must(failover.New(failover.Config{Service: "orders", Endpoints: manyHosts(4), Balance: failover.RoundRobin}))
+	client := &http.Client{Transport: rebound.NewTransport(guardtest.Base(func(req *http.Request) (*http.Response, error) {
+		return &http.Response{StatusCode: map[string]int{"/good": 200, "/bad": 500}[req.URL.Path]}, nil
+	}), rebound.WithGuard(pool))}
+	for range 20 { // in step with the turns, so two endpoints get nothing else
+		for _, path := range []string{"good", "bad"} {
+			guardtest.Call(client, guardtest.Request(t.Context(), t, "POST", service+path, nil))
+		}
+		assert.NotContains(t, states(pool), "ejected")
+	}
+}
+
 func TestADeadEndpointIsEjectedAmongFlakyOnes(t *testing.T) {
 	got := scenario{
 		Servers: oneTurns(5, steady(10*ms).Failing(0.1, 503), 5*s, forever, poolsim.Refusing()),

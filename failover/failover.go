@@ -184,7 +184,7 @@ func (p *Pool) sendTo(t ticket, req *http.Request, from *address, next rebound.N
 	out, err := t.address.direct(req, from)
 	if err != nil {
 		t.endpoint.done()
-		p.learn(t, &rebound.Attempt{Outcome: rebound.OutcomeAborted}, evidence.Finding{}, next)
+		p.learn(t, req, &rebound.Attempt{Outcome: rebound.OutcomeAborted}, evidence.Finding{}, next)
 		return next.Refuse(req, err, 0)
 	}
 	a := next.SendHolding(out, t.endpoint.done)
@@ -195,7 +195,7 @@ func (p *Pool) sendTo(t ticket, req *http.Request, from *address, next rebound.N
 	if finding.Verdict == evidence.Success {
 		evidence.WatchBody(out, &a, t.endpoint.broke)
 	}
-	for _, c := range p.learn(t, &a, finding, next) {
+	for _, c := range p.learn(t, req, &a, finding, next) {
 		next.Report(c.host, string(c.state))
 	}
 	return a
@@ -203,7 +203,7 @@ func (p *Pool) sendTo(t ticket, req *http.Request, from *address, next rebound.N
 
 // learn takes in the result of an attempt, and tells the retry loop what the next will need.
 // It returns the changes that listeners have yet to hear of.
-func (p *Pool) learn(t ticket, a *rebound.Attempt, f evidence.Finding, next rebound.Next) (news []change) {
+func (p *Pool) learn(t ticket, req *http.Request, a *rebound.Attempt, f evidence.Finding, next rebound.Next) (news []change) {
 	failed := a.Outcome == rebound.OutcomeTransient || a.Outcome == rebound.OutcomePermanent
 	var attempts []rebound.Attempt
 	if failed || f.Verdict == evidence.Success && a.Number > 2 {
@@ -212,6 +212,7 @@ func (p *Pool) learn(t ticket, a *rebound.Attempt, f evidence.Finding, next rebo
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
+	f.Verdict = p.monitor.suspect.weigh(t.endpoint, req, a.StatusCode, f.Verdict)
 	p.monitor.learn(t, a, f, now)
 	p.monitor.review(attempts, f.Verdict, now)
 	p.pauser.learn(t.endpoint, a, f.Verdict, next, now)
