@@ -123,6 +123,11 @@ func TestRandomFailuresDoNotStarveTheRest(t *testing.T) {
 	}
 }
 
+func TestTheRetriesOfDoomedCallsDoNotPassForOverload(t *testing.T) {
+	s := storm.Storm{PerSecond: 160, For: 30 * sec, Marked: 0.4, NewHost: storm.Marked(storm.Status(503, 20*ms), storm.Healthy(ms))}
+	assert.GreaterOrEqual(t, endure(t, s, adaptive, rebound.WithBudget(nil)).Success, 0.99)
+}
+
 func TestLongPollsDoNotStarveShortCalls(t *testing.T) {
 	host := storm.Marked(storm.Status(http.StatusOK, 45*sec), storm.Healthy(storm.Latency))
 	for _, c := range []struct{ perSecond, share float64 }{{100, 0.1}, {50, 0.5}, {30, 0.9}, {2, 0.95}} {

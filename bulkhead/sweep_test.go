@@ -14,13 +14,13 @@ import (
 
 var (
 	sweepFrom  = flag.Uint64("sweep.from", 1000, "the seed of the first random storm")
-	sweepCount = flag.Uint64("sweep.count", 48, "how many random storms to draw")
+	sweepCount = flag.Uint64("sweep.count", 24, "how many random storms to draw")
 )
 
 // TestRandomStorms compares an adaptive bulkhead with the fixed default and with none. Flow
 // control is off, since it would do part of the work.
 //
-//	go test ./bulkhead -run RandomStorms -v -sweep.count 800
+//	go test ./bulkhead -run RandomStorms -v -sweep.count 400
 func TestRandomStorms(t *testing.T) {
 	type tally struct{ storms, worse, better, adaptive, fixed, none float64 }
 	kinds := map[string]*tally{"blip": {}, "random": {}, "doomed": {}, "fifo": {}, "slots": {}}

@@ -115,6 +115,7 @@ func (l *Limit) End(f *Flight, found evidence.Finding) {
 			l.passedAt, l.passedAge = f.sent, overtaken*max(found.Took, usual)
 		}
 		l.answered(f, found.Took, now)
+	case found.Verdict == evidence.Repeated:
 	case found.TimedOut, usual > 0 && found.Took > 2*usual: // whoever's fault the end was, the time was the host's
 		l.timedOut(f, found.Took, now)
 	}
