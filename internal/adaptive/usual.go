@@ -36,7 +36,7 @@ func (u *usual) follow(r *round) {
 	mean, doubt := r.slowness()
 	u.slowness = toward(u.slowness, mean)
 	u.slowness -= max(u.slowness-mean-doubt, 0) / 2
-	u.failures = toward(u.failures, 0.9*float64(r.failed)/float64(r.sent))
+	u.failures = toward(u.failures, 0.9*float64(r.failed)/(float64(r.failed)+r.answers))
 }
 
 // took returns the usual time, or guess until that is known.
