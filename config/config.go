@@ -72,22 +72,25 @@ func Parse(name string, data []byte) (*File, error) {
 func (f *File) Options() []rebound.Option {
 	opts := slices.Clone(f.defaults)
 	for _, r := range f.routes {
-		opts = append(opts, r.forClients...)
+		for _, a := range r.forClients {
+			r.Match.Host = a.host
+			opts = append(opts, rebound.WithRoute(r.Match, slices.Concat(a.options, r.inner)...))
+		}
 	}
 	return opts
 }
 
-// Routes returns the routes in the order of the file, for a program that chooses
-// among them itself, as the gateway does.
+// Routes returns the routes in the order of the file, each after those inside it, for a
+// program that chooses among them itself, as the gateway does.
 func (f *File) Routes() []Route { return slices.Clone(f.routes) }
 
 // RouteOptions returns the options of a transport that serves r alone: the file's
 // defaults, and over them the settings of r for every request. Requests reach the
-// endpoints of r if its name is their host. A nil r gives just the defaults.
+// endpoints of r if r.Outer.Name is their host. A nil r gives just the defaults.
 func (f *File) RouteOptions(r *Route) []rebound.Option {
 	opts := slices.Clone(f.defaults)
 	if r != nil {
-		opts = append(opts, rebound.WithRoute(rebound.Route{Name: r.Match.Name}, r.served...))
+		opts = append(opts, rebound.WithRoute(rebound.Route{Name: r.Match.Name}, slices.Concat(r.served, r.inner)...))
 	}
 	return opts
 }

@@ -80,10 +80,17 @@ func splitURLs(text string) []string {
 	return strings.Split(commaBeforeURL.ReplaceAllString(text, "\n$1"), "\n")
 }
 
+// countEndpoints reports whether the file has room for n more.
+func (v value) countEndpoints(n int) bool {
+	if v.doc.endpoints += n; v.doc.endpoints > maxEndpointsInFile {
+		v.failf("the routes together have at most %d endpoints", maxEndpointsInFile)
+	}
+	return v.doc.endpoints <= maxEndpointsInFile
+}
+
 // add never quotes the URL, which may hold a password.
 func (s *service) add(v value, e failover.Endpoint) {
-	if v.doc.endpoints++; v.doc.endpoints > maxEndpointsInFile {
-		v.failf("the routes together have at most %d endpoints", maxEndpointsInFile)
+	if !v.countEndpoints(1) {
 		return
 	}
 	_, err := failover.New(failover.Config{Endpoints: []string{e.URL}})

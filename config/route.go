@@ -20,20 +20,31 @@ type Route struct {
 	// called route-1, route-2 and so on, by its place in the file.
 	Match rebound.Route
 
+	// Outer is the Match of the route that this one stands in, or else its own. The
+	// endpoints answer to its name, and StripPrefix takes off its prefix.
+	Outer rebound.Route
+
 	// HasEndpoints says whether the route has servers behind it, listed or from DNS.
 	HasEndpoints bool
 
 	// UsesTLS says whether any of those has an https URL.
 	UsesTLS bool
 
-	// StripPrefix and H2C are for the gateway: it takes Match.PathPrefix off the
+	// StripPrefix and H2C are for the gateway: it takes Outer.PathPrefix off the
 	// path, and it speaks HTTP/2 without TLS to the endpoints.
 	StripPrefix bool
 	H2C         bool
 
 	schedule   schedule
 	served     []rebound.Option // the route's own settings, with a pool that answers to its name
-	forClients []rebound.Option // a WithRoute for each way in which a client may address it
+	forClients []address
+	inner      []rebound.Option // what an inner route lays over either
+}
+
+// An address is one way in which a client may reach a route.
+type address struct {
+	host    string
+	options []rebound.Option
 }
 
 func readRoutes(list value, defaults *level) []Route {
@@ -44,12 +55,25 @@ func readRoutes(list value, defaults *level) []Route {
 	}
 	var routes []Route
 	var rules routematch.Earlier
+	add := func(r Route, v value) {
+		if len(routes) == maxRoutes {
+			v.failf("with the inner ones, the routes are more than the limit of %d", maxRoutes)
+			return
+		}
+		r.checkAgainst(routes, &rules, v)
+		routes = append(routes, r)
+	}
 	for i, v := range items {
 		r := Route{Match: rebound.Route{Name: "route-" + strconv.Itoa(i+1)}}
-		if v.cleanly(func() { r.read(v, defaults.inherit()) }) {
-			r.checkAgainst(routes, &rules, v)
-			routes = append(routes, r)
+		l := defaults.inherit()
+		var given map[string]value
+		if !v.cleanly(func() { given = r.read(v, l) }) {
+			continue
 		}
+		if inner, ok := given["routes"]; ok && !inner.isNull() {
+			r.readInner(inner, l, add) // first, so that they match first
+		}
+		add(r, v)
 	}
 	return routes
 }
@@ -63,6 +87,7 @@ func (r *Route) keys(l *level, s *service) keys {
 		"dns":          s.readDNS,
 		"strip_prefix": set(&r.StripPrefix, value.boolean),
 		"h2c":          set(&r.H2C, value.boolean),
+		"routes":       func(value) {}, // they build on the whole route
 	}
 	maps.Copy(k, l.keys())
 	return k
@@ -104,12 +129,12 @@ func (v value) checkMatch(name string, part rebound.Route) {
 	v.rejectAs(rebound.Check(rebound.WithRoute(part)), called(name))
 }
 
-func (r *Route) read(v value, l *level) {
+func (r *Route) read(v value, l *level) (given map[string]value) {
 	var s service
-	var given map[string]value
 	if !v.cleanly(func() { given = v.block(r.keys(l, &s)) }) {
-		return
+		return nil
 	}
+	r.Outer = r.Match
 	r.HasEndpoints, r.UsesTLS, r.schedule = s.exists(), s.usesTLS, l.schedule
 	if r.StripPrefix && (r.Match.PathPrefix == "" || !r.HasEndpoints) {
 		given["strip_prefix"].failf("it needs match.path_prefix and endpoints; add them, or remove it")
@@ -127,6 +152,7 @@ func (r *Route) read(v value, l *level) {
 	if err := r.build(l, &s); err != nil {
 		cmp.Or(given["endpoints"], v).reject(err, keys{"endpoints": nil})
 	}
+	return given
 }
 
 // build makes the options of r. A pool answers to one name, so a route has one
@@ -134,9 +160,8 @@ func (r *Route) read(v value, l *level) {
 func (r *Route) build(l *level, s *service) error {
 	own := l.options
 	forClients := func(opts []rebound.Option, hosts ...string) {
-		match := r.Match
-		for _, match.Host = range hosts {
-			r.forClients = append(r.forClients, rebound.WithRoute(match, opts...))
+		for _, host := range hosts {
+			r.forClients = append(r.forClients, address{host, opts})
 		}
 	}
 	if !r.HasEndpoints {
@@ -179,7 +204,7 @@ func (r *Route) checkAgainst(earlier []Route, rules *routematch.Earlier, v value
 	}
 
 	if taker, shadowed := rules.Add(routematch.Rule(r.Match)); shadowed {
-		v.failf("route %s can never match, because %s comes first and takes its requests; move it up, or narrow the match of %[2]s",
+		v.failf("route %s can never match, because %s comes first and takes its requests; move it up or into the routes of %[2]s, or narrow the match of %[2]s",
 			r.Match.Name, taker.Name)
 	}
 }

@@ -28,7 +28,8 @@ routes:
   - {match: {host: api.test}, endpoints: %q}
   - {match: {path_prefix: /orders/private}}
   - {match: {path_prefix: /orders}, endpoints: %q}
-  - {name: Café, match: {path_prefix: /v1/café/}, endpoints: %q, strip_prefix: true}
+  - {name: Café, match: {path_prefix: /v1/café/}, endpoints: %q, strip_prefix: true,
+     routes: [{match: {path_prefix: /v1/café/menu}, max_attempts: 1}]}
 `, named(t, "api"), named(t, "orders"), named(t, "cafe")+"/base"), gateway.Config{})
 
 	for target, want := range map[string]string{
@@ -41,6 +42,7 @@ routes:
 		"//x/../orders/./7/%2e%2E/8":  "orders /orders/8",
 		"/../orders/7/..":             "orders /orders/",
 		"/v1/caf%C3%A9":               "cafe /base/",
+		"/v1/caf%C3%A9/menu/7":        "cafe /base/menu/7",
 		"/v1/caf%c3%a9/a%2Fb?":        "cafe /base/a%2Fb?",
 		"/v%31/caf%C3%A9/x/../y%20z":  "cafe /base/y%20z",
 		"http://api.test":             "api /",

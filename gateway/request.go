@@ -25,7 +25,7 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	path := x.path.Without(x.route.stripped)
 	*out.URL = url.URL{
 		Scheme:     "http",
-		Host:       x.route.Match.Name,
+		Host:       x.route.Outer.Name,
 		Path:       path.Decoded,
 		RawPath:    path.Escaped,
 		RawQuery:   r.In.URL.RawQuery, // ReverseProxy drops the parts that it cannot parse

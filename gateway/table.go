@@ -64,7 +64,7 @@ func (t *table) newRoute(from config.Route, opts []rebound.Option, cfg Config) r
 		return r
 	}
 	if r.StripPrefix {
-		r.stripped = (&url.URL{Path: strings.TrimSuffix(r.Match.PathPrefix, "/")}).EscapedPath()
+		r.stripped = (&url.URL{Path: strings.TrimSuffix(r.Outer.PathPrefix, "/")}).EscapedPath()
 	}
 	base := wire{usual: t.pool, upgrades: t.pool}
 	if r.H2C {

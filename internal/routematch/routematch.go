@@ -77,6 +77,14 @@ func IsPlaceholder(segment string) bool {
 	return len(segment) > 2 && segment[0] == '{' && segment[len(segment)-1] == '}'
 }
 
+// Covers reports whether r matches every request that other does.
+func (r Rule) Covers(other Rule) bool {
+	var e Earlier
+	e.Add(r)
+	_, covered := e.Add(other)
+	return covered
+}
+
 // Earlier is the rules that come before another. Its zero value has none.
 type Earlier struct {
 	byName map[string][]Rule // under "" those with no host or a wildcard, which any rule may meet
