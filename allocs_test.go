@@ -11,10 +11,14 @@ import (
 	"github.com/rebound/rebound"
 )
 
-// successfulCalls are calls that must add no allocation to their base.
-func successfulCalls(tb testing.TB) map[string]func() {
-	resp := &http.Response{StatusCode: 200, Header: header("Content-Type", "application/json", "Date", "Sat, 01 Jan 2000 00:00:00 GMT"), Body: io.NopCloser(nil), ContentLength: 10}
-	base := baseFunc(func(*http.Request) (*http.Response, error) { return resp, nil })
+// successfulCalls are calls to a base that allocates nothing, and answers with body.
+func successfulCalls(tb testing.TB, body io.ReadCloser, length int64) map[string]func() {
+	resp := &http.Response{StatusCode: 200, ProtoMajor: 2, Header: header("Content-Type", "application/json", "Date", "Sat, 01 Jan 2000 00:00:00 GMT"), ContentLength: length}
+	base := baseFunc(func(*http.Request) (*http.Response, error) {
+		resp.Body = body
+		return resp, nil
+	})
+	room := make([]byte, 1000)
 	plain := rebound.NewTransport(base)
 	routed := rebound.NewTransport(base, rebound.WithRoute(rebound.Route{Host: "service.test", PathPrefix: "/path"}, rebound.WithMaxAttempts(2)))
 	budget := rebound.WithBudget(rebound.NewBudget(rebound.BudgetConfig{PerSecond: 1e-9}))
@@ -24,6 +28,7 @@ func successfulCalls(tb testing.TB) map[string]func() {
 			if got, _ := transport.RoundTrip(req); got != resp {
 				tb.Fatal("not the response of the base")
 			}
+			_, _ = resp.Body.Read(room)
 		}
 	}
 	plainGet := request(tb, "GET", anyURL, nil)
@@ -37,14 +42,34 @@ func successfulCalls(tb testing.TB) map[string]func() {
 	}
 }
 
-func TestASuccessfulCallAllocatesNothing(t *testing.T) {
-	for name, call := range successfulCalls(t) {
-		assert.Zero(t, testing.AllocsPerRun(1000, call), name)
+// filled is a body that ends with its first Read, however often that comes.
+type filled int
+
+func (f filled) Read([]byte) (int, error) { return int(f), io.EOF }
+func (filled) Close() error               { return nil }
+
+func TestASuccessfulCallWithNoResponseBodyAllocatesNothing(t *testing.T) {
+	for _, none := range []io.ReadCloser{http.NoBody, filled(0)} { // HTTP/2 has its own
+		for name, call := range successfulCalls(t, none, 0) {
+			assert.Zero(t, testing.AllocsPerRun(1000, call), name)
+		}
+	}
+}
+
+func TestOnlyTheBodyOfAGETCostsAnAllocation(t *testing.T) {
+	for _, length := range []int64{500, -1} {
+		for name, call := range successfulCalls(t, filled(500), length) {
+			want := 1
+			if strings.HasPrefix(name, "PUT") || strings.HasPrefix(name, "POST") {
+				want = 0
+			}
+			assert.Equal(t, want, int(testing.AllocsPerRun(1000, call)), name)
+		}
 	}
 }
 
 func BenchmarkSuccessfulCall(b *testing.B) {
-	for name, call := range successfulCalls(b) {
+	for name, call := range successfulCalls(b, filled(500), 500) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {

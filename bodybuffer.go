@@ -33,8 +33,9 @@ func WithMemoryLimit(size int64) Option {
 // WithBufferedResponse reads response bodies of up to size bytes as a part of the
 // attempt, so that one which is cut short is retried like a connection error,
 // even if it cannot be resumed. Longer bodies, event streams, and the responses
-// to requests that are never repeated or still being written pass as usual. Zero,
-// the default, is off.
+// to requests that are never repeated or still being written pass as usual. So does
+// a body with no length, such as a watch, once a second has brought less than 64 KiB
+// of it or 10 seconds have passed. Zero, the default, is off.
 func WithBufferedResponse(size int64) Option {
 	const limit = 1 << 30
 	if size < 0 || size > limit {

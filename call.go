@@ -159,7 +159,7 @@ func (c *call) finish(final *try, reason Reason) (resp *http.Response, err error
 			record = c.conclude(final, reason)
 		}
 		resp = final.Response // only now, since a listener's preview may replace it
-		watchForBreak(c.transport, c.policy, c.req, final.Request, resp)
+		watchForBreak(c.transport, c.policy, c.caller, final.Request, resp)
 		if worthKeeping {
 			tag.Attach(resp, c.caller, record)
 		} else if recordIn(resp, nil) == nil {

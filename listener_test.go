@@ -12,7 +12,7 @@ import (
 
 func TestListenersHearOfABodyThatBreaksAndCannotBeResumed(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, p protocol) {
-		srv := p.serve(t, step{Body: "whole"}, step{Body: "all of it", CutAfter: 3})
+		srv := p.serve(t, step{Body: "whole"}, step{Body: "all of it", Header: header("Content-Type", "text/event-stream"), CutAfter: 3})
 		var heard []string
 		onAttempt := rebound.WithListener(rebound.Listener{OnAttempt: func(_ context.Context, a rebound.Attempt) {
 			assert.Equal(t, a.Err != nil, a.Resume)

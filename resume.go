@@ -1,23 +1,25 @@
 package rebound
 
 import (
-	"fmt"
+	"math"
 	"net/http"
 	"slices"
 
 	"github.com/rebound/rebound/internal/flow"
 	"github.com/rebound/rebound/internal/ranges"
 	"github.com/rebound/rebound/internal/respbody"
+	"github.com/rebound/rebound/internal/spool"
 	"github.com/rebound/rebound/internal/timing"
 )
 
-// WithResume says whether a download that breaks midway goes on from where it
-// stopped. It is on by default.
+// WithResume says whether the answer to a GET that breaks midway goes on from where it
+// stopped. It is on by default. The reader gets the exact bytes of one response, or an
+// error. A break is treated as a failed first attempt, so any progress renews the limits
+// on attempts and elapsed time.
 //
-// It applies to the answer to a GET that has a strong ETag or, with no ETag, a
-// Last-Modified at least a second before its Date. The reader gets the exact
-// bytes of that one representation, or an error. A break is treated as a failed
-// first attempt, so any progress renews the limits on attempts and elapsed time.
+// With a strong ETag or, with no ETag, a Last-Modified at least a second before its Date,
+// only the rest is asked for. Without, a body of up to 64 MiB is asked for again, and must
+// begin with the bytes already delivered. A live stream is never continued.
 func WithResume(on bool) Option {
 	return Option{name: "WithResume", apply: func(p *policy) { p.resume = on }}
 }
@@ -25,25 +27,13 @@ func WithResume(on bool) Option {
 // watchForBreak wraps the body of resp if it could go on after a break, or else if a
 // listener would want to hear of one. sent is req as its attempt sent it.
 func watchForBreak(t *Transport, p *policy, req, sent *http.Request, resp *http.Response) {
-	if makeResumable(t, p, req, resp) {
-		return
-	}
-	if slices.ContainsFunc(p.listeners, func(l Listener) bool { return l.OnAttempt != nil || l.OnGiveUp != nil }) {
+	var rep ranges.Representation
+	if p.resume && p.maxAttempts > 1 && rep.Describe(req, resp) {
+		d := &download{Transport: t, policy: p}
+		d.body.Wrap(req, resp, &rep, d)
+	} else if slices.ContainsFunc(p.listeners, func(l Listener) bool { return l.OnAttempt != nil || l.OnGiveUp != nil }) {
 		respbody.OnBreak(req.Context(), sent, resp, nil, func(err error) { reportBreak(t, p, req, err) })
 	}
-}
-
-// makeResumable reports whether it has wrapped the body of resp.
-func makeResumable(t *Transport, p *policy, req *http.Request, resp *http.Response) bool {
-	if !p.resume || p.maxAttempts == 1 {
-		return false
-	}
-	validator, ok := ranges.Resumable(req, resp)
-	if !ok {
-		return false
-	}
-	d := &download{transport: t, policy: p}
-	return d.body.Wrap(req, resp, validator, d)
 }
 
 // reportBreak tells the listeners of a download that cannot go on, as they are told of one
@@ -60,37 +50,83 @@ func reportBreak(t *Transport, p *policy, req *http.Request, err error) {
 // A download is a resumable body, and the [ranges.Retrier] that takes its breaks to the
 // retry loop.
 type download struct {
-	body      ranges.Body
-	transport *Transport
-	policy    *policy
-	call      *call // the retries since the last progress
+	*Transport
+	policy *policy
+	call   *call // the retries since the last progress
+	answer *try  // the latest of them that was answered
+	body   ranges.Body
 }
 
-func (d *download) Begin(req *http.Request) {
-	d.call = newCall(d.transport, d.policy, req, timing.Now())
+func (d *download) Begin(req *http.Request) spool.Limit {
+	d.call = newCall(d.Transport, d.policy, req, timing.Now())
 	d.call.resume = true
+	return d.policy.memory
+}
+
+func (d *download) Retry(req *http.Request, broke error) (*http.Response, error) {
+	c := d.callWith(req)
+	if c.callerGone() != "" {
+		return nil, broke
+	}
+	return d.retry(c.enter(Attempt{Err: broke}, c.elapsed()), broke)
+}
+
+// Instead costs no attempt and no back-off: the host is well, and the question is another.
+func (d *download) Instead(req *http.Request, why error) (*http.Response, error) {
+	c := d.callWith(req)
+	switch {
+	case d.answer.Stopped:
+		return nil, d.fail(d.answer, ReasonStrategy, why)
+	case c.untilMaxElapsed() <= 0:
+		return nil, d.fail(d.answer, ReasonElapsed, why)
+	}
+	d.Progress()
+	c.policy = new(*c.policy)
+	c.policy.maxAttempts = min(c.policy.maxAttempts, math.MaxInt-1) + 1
+	if stop := c.wait(d.answer, 0); stop != "" {
+		return nil, d.fail(d.answer, stop, why)
+	}
+	defer d.answer.discard()
+	return d.retry(c.attempt(d.answer), why)
+}
+
+// GiveUp counts as a failure, so that a host whose second copies never fit is soon asked
+// for few.
+func (d *download) GiveUp(why error) error {
+	d.call.turns.flow.Done(flow.Result{Outcome: flow.Failed})
+	return d.fail(d.answer, ReasonPermanent, why)
 }
 
 // Progress is when a piece counts as an answer. Its header does not, or a host that
 // cuts every body would pay for all the retries.
 func (d *download) Progress() { d.call.turns.flow.Done(flow.Result{Outcome: flow.Answered}) }
 
-func (d *download) Retry(broke error, check func(*http.Response) error) (*http.Response, error) {
-	c := d.call
-	if c.callerGone() != "" {
-		return nil, broke
+func (d *download) Lost(req *http.Request, broke error) {
+	if !respbody.CallerCaused(req.Context(), req, broke) {
+		reportBreak(d.Transport, d.policy, req, broke)
 	}
-	final, reason := c.retry(c.enter(Attempt{Err: broke}, c.elapsed()))
-	if reason == ReasonAnswered {
-		err := check(final.Response)
-		if err == nil {
-			final.keeper.HandOver()
-			return final.Response, nil
-		}
-		broke, reason = fmt.Errorf("%w; cannot resume: %w", broke, err), ReasonPermanent
+}
+
+func (d *download) callWith(req *http.Request) *call {
+	d.call.caller, d.call.req = req, req
+	d.call.prepare()
+	return d.call
+}
+
+func (d *download) retry(last *try, broke error) (*http.Response, error) {
+	final, reason := d.call.retry(last)
+	if reason != ReasonAnswered {
+		return nil, d.fail(final, reason, broke)
 	}
+	final.keeper.HandOver()
+	d.answer = final
+	return final.Response, nil
+}
+
+// fail returns the reader's error, in which broke takes the place of a response.
+func (d *download) fail(final *try, reason Reason, broke error) error {
 	if final.discard(); final.Err == nil {
 		final.Response, final.Err = nil, broke
 	}
-	return nil, c.failure(final, c.conclude(final, reason))
+	return d.call.failure(final, d.call.conclude(final, reason))
 }

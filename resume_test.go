@@ -148,7 +148,7 @@ func TestResumeNeverSplices(t *testing.T) {
 				require.Error(t, r.readErr)
 				assert.NotErrorIs(t, r.readErr, io.EOF)
 				sameBytes(t, document[:30_000], r.body)
-				assert.LessOrEqual(t, len(srv.Requests()), 3)
+				assert.LessOrEqual(t, len(srv.Requests()), 4, "each way to ask is tried once")
 				assert.True(t, rebound.RecordOf(nil, r.readErr).Final.Resume)
 			})
 		})
@@ -165,8 +165,6 @@ func TestAFailedChecksumIsNotMendedByASecondCopy(t *testing.T) {
 }
 
 func TestWhatCannotBeResumedIsNotWrapped(t *testing.T) {
-	now := lastYear.Format(http.TimeFormat)
-	later := lastYear.Add(time.Second).Format(http.TimeFormat)
 	wrapped := func(method string, status int, h http.Header, opts ...rebound.Option) bool {
 		body := streamOf("data")
 		resp, err := rebound.NewTransport(baseFunc(func(*http.Request) (*http.Response, error) {
@@ -177,12 +175,10 @@ func TestWhatCannotBeResumedIsNotWrapped(t *testing.T) {
 	}
 
 	assert.True(t, wrapped("GET", 200, strong))
-	assert.True(t, wrapped("GET", 200, header("Last-Modified", now, "Date", later)))
+	assert.True(t, wrapped("GET", 200, nil))
 
-	assert.False(t, wrapped("GET", 200, header("Date", now)))
-	assert.False(t, wrapped("GET", 200, header("ETag", `W/"v1"`, "Last-Modified", now, "Date", later)))
-	assert.False(t, wrapped("GET", 200, header("Last-Modified", now, "Date", now)))
-	assert.False(t, wrapped("GET", 200, header("Last-Modified", now)))
+	assert.False(t, wrapped("GET", 200, header("Content-Type", "application/x-ndjson")))
+	assert.False(t, wrapped("GET", 302, nil))
 	assert.False(t, wrapped("GET", 200, header("ETag", `"v1"`, "Content-Type", "text/event-stream")))
 	assert.False(t, wrapped("GET", 206, header("ETag", `"v1"`, "Content-Type", "multipart/byteranges; boundary=b")))
 	assert.False(t, wrapped("GET", 404, strong))
@@ -190,6 +186,26 @@ func TestWhatCannotBeResumedIsNotWrapped(t *testing.T) {
 	assert.False(t, wrapped("POST", 200, strong))
 	assert.False(t, wrapped("GET", 200, strong, rebound.WithResume(false)))
 	assert.False(t, wrapped("GET", 200, strong, rebound.WithMaxAttempts(1)))
+}
+
+func TestOnlyAStrongValidatorAsksForARange(t *testing.T) {
+	now := lastYear.Format(http.TimeFormat)
+	later := lastYear.Add(time.Second).Format(http.TimeFormat)
+	asksForRange := func(pairs ...string) bool {
+		srv := h1.serve(t, step{Body: "data", Header: header(pairs...), CutAfter: 2}, step{Body: "data", Header: header(pairs...)})
+		require.Equal(t, "data", get(t, clientOf(srv), srv.URL).body)
+		return srv.Requests()[1].Header.Get("Range") != ""
+	}
+
+	assert.True(t, asksForRange("ETag", `"v1"`))
+	assert.True(t, asksForRange("ETag", "9e107d9d372bb6826bd81d3542a419d6"))
+	assert.True(t, asksForRange("Last-Modified", now, "Date", later))
+
+	assert.False(t, asksForRange("ETag", `W/"v1"`, "Last-Modified", now, "Date", later))
+	assert.False(t, asksForRange("ETag", "undefined"))
+	assert.False(t, asksForRange("ETag", `""`))
+	assert.False(t, asksForRange("Last-Modified", now, "Date", now))
+	assert.False(t, asksForRange("Last-Modified", now, "Date", "soon"))
 }
 
 func TestTheReadTimeoutTurnsAStallIntoAResume(t *testing.T) {

@@ -107,7 +107,7 @@ func TestTheConnectTimeoutCoversOnlyTheConnection(t *testing.T) {
 func TestTheReadTimeoutMeasuresOnlySilenceDuringARead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		srv := memory.serve(t, trickle(900*ms, 5), step{Body: "ab", CutAfter: 1, Stall: true}, ok)
-		client := clientOf(srv, rebound.WithReadTimeout(time.Second))
+		client := clientOf(srv, rebound.WithReadTimeout(time.Second), rebound.WithResume(false))
 
 		assert.Equal(t, ".....", get(t, client, srv.URL).body)
 

@@ -158,13 +158,35 @@ func TestABrokenDownloadIsResumedOrElseFailsForTheClientToo(t *testing.T) {
 		}
 	}
 	resumable := scripted(t, reboundtest.Step{Handler: serve(`"1"`), CutAfter: 60_000})
-	weak := scripted(t, reboundtest.Step{Handler: serve(`W/"1"`), CutAfter: 60_000})
+	cut := reboundtest.Step{Body: content, CutAfter: 60_000}
+	unvalidated := scripted(t, cut, reboundtest.Step{Body: content})
+	signed := scripted(t, reboundtest.Step{Handler: serve(`"1"`), CutAfter: 60_000}, reboundtest.Step{Status: 403}, reboundtest.Step{Handler: serve(`"1"`)})
+	changed := scripted(t, cut, reboundtest.Step{Body: "x" + content[1:]})
 
-	_, body := start(t, oneRoute(t, resumable.URL, ""), gateway.Config{}).get(t, "/")
-	assert.Equal(t, content, body)
+	for _, endpoint := range []*reboundtest.Server{resumable, unvalidated, signed} {
+		_, body := start(t, oneRoute(t, endpoint.URL, ""), gateway.Config{}).get(t, "/")
+		assert.Equal(t, content, body)
+	}
 
-	_, err := io.ReadAll(start(t, oneRoute(t, weak.URL, ""), gateway.Config{}).open(t, "GET", "/", nil).Body)
+	_, err := io.ReadAll(start(t, oneRoute(t, changed.URL, ""), gateway.Config{}).open(t, "GET", "/", nil).Body)
 	assert.ErrorIs(t, err, io.ErrUnexpectedEOF)
+}
+
+func TestAWatchPassesThroughABufferedRoute(t *testing.T) {
+	t.Parallel()
+	endpoint := scripted(t, reboundtest.Step{Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = io.WriteString(w, "{}\n")
+		_ = http.NewResponseController(w).Flush()
+		<-req.Context().Done()
+	})})
+
+	resp := start(t, oneRoute(t, endpoint.URL, "buffered_response: 1MiB"), gateway.Config{}).open(t, "GET", "/", nil)
+
+	event, err := io.ReadAll(io.LimitReader(resp.Body, 3))
+	require.NoError(t, err)
+	assert.Equal(t, "{}\n", string(event))
+	require.NoError(t, resp.Body.Close())
 }
 
 func TestABadUploadIsTheClientsFaultAndNeverArrivesWhole(t *testing.T) {

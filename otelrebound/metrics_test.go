@@ -164,7 +164,7 @@ func TestABodyThatBreaksIsCounted(t *testing.T) {
 		server := reboundtest.NewMemoryServer(reboundtest.Step{Body: "all of it", CutAfter: 3})
 		defer server.Close()
 		p := newProbe(t, otelrebound.Config{})
-		call(t, p.transport(server.Transport()), "GET", "http://api/")
+		call(t, p.transport(server.Transport(), rebound.WithResume(false)), "GET", "http://api/")
 
 		assert.Equal(t, values{
 			"http.request.method=GET,rebound.cause=200,rebound.hedge=false,rebound.outcome=answered,server.address=api":         1,

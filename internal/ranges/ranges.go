@@ -1,107 +1,122 @@
 // Package ranges continues a response body that breaks. It knows which bytes a
 // response stands for, asks for the rest of them, and checks each piece, so that the
-// reader gets exactly those bytes or an error.
+// reader gets the exact bytes of one response or an error.
+//
+// With a strong validator, the server vouches that its pieces belong together. Without
+// one, the whole is asked for again, and must begin with the bytes already delivered. The
+// reader then has the body of the last response from its first byte to its last.
 package ranges
 
 import (
-	"context"
 	"io"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/rebound/rebound/internal/neterr"
+	"github.com/rebound/rebound/internal/readahead"
+	"github.com/rebound/rebound/internal/timing"
 )
 
-// A Retrier sends the requests for the rest of a [Body].
-type Retrier interface {
-	// Begin starts the retries of req afresh. It comes at the first break, and at each
-	// break that follows some progress.
-	Begin(req *http.Request)
+// maxHashed bounds the work of hashing a body, and of fetching it a second time.
+const maxHashed = 64 << 20
 
-	// Progress comes with the first new bytes after a break.
-	Progress()
-
-	// Retry takes broke for a failed attempt. It returns the response that a later
-	// attempt got and check accepted, or the error that the reader is to get.
-	Retry(broke error, check func(*http.Response) error) (*http.Response, error)
-}
-
-// Resumable reports whether the body of resp, the answer to req, is one for
-// [Body.Wrap]: a GET's, with a validator that names exactly its bytes.
-func Resumable(req *http.Request, resp *http.Response) (validator string, ok bool) {
-	if len(resp.Header) == 0 || req.Method != http.MethodGet && req.Method != "" || req.Header == nil ||
-		resp.Body == http.NoBody || req.Body != nil && req.Body != http.NoBody {
-		return "", false
-	}
-	validator = strongValidator(resp.Header)
-	_, nested := resp.Body.(*Body)
-	return validator, validator != "" && !nested
-}
-
-// A Body is a response body that outlives its connection.
+// A Body is a response body that outlives its connection. Nearly every GET has one, so
+// what only a break needs is in [recovery].
 type Body struct {
 	retrier Retrier
 	req     *http.Request
 	resp    *http.Response // the caller's
-	rep     representation
-
-	offset  int64          // in the representation, of the next byte to deliver
-	skip    int64          // bytes at the start of the piece that were delivered before
-	latest  *http.Response // of the piece, if it is not the first
-	stalled bool           // there has been no progress since the last break
 	err     error
 
-	mu     sync.Mutex // Close may interrupt Read
-	piece  io.ReadCloser
-	cancel context.CancelFunc // of the retries
-	closed bool
+	mu       sync.Mutex // Close may interrupt Read
+	piece    io.ReadCloser
+	closed   bool
+	recovery *recovery // nil until the first break
+
+	rep    Representation
+	offset int64         // in the representation, of the next byte to deliver
+	waited time.Duration // in Read, if that is to tell a live stream
+	sum    runningHash   // of all that was delivered, while rep.hashed
 }
 
-// Wrap makes d the body of resp, unless resp does not say which bytes it holds.
-func (d *Body) Wrap(req *http.Request, resp *http.Response, validator string, retrier Retrier) (ok bool) {
-	d.retrier, d.req, d.resp, d.piece = retrier, req, resp, resp.Body
-	if d.offset, ok = d.rep.describe(resp, validator); ok {
-		resp.Body = d
-	}
-	return ok
+// Wrap makes b the body of resp, the answer to req, which rep describes.
+func (b *Body) Wrap(req *http.Request, resp *http.Response, rep *Representation, retrier Retrier) {
+	b.retrier, b.req, b.resp, b.piece = retrier, req, resp, resp.Body
+	b.rep, b.offset = *rep, rep.start
+	resp.Body = b
 }
 
-func (d *Body) Read(p []byte) (int, error) {
-	for d.err == nil {
-		n, err := d.readPiece(p)
-		if d.offset += int64(n); n > 0 && d.stalled {
-			d.stalled = false
-			d.retrier.Progress()
+func (b *Body) Read(p []byte) (int, error) {
+	for b.err == nil {
+		n, err := b.readAndHash(p)
+		if b.offset += int64(n); n > 0 && b.recovery != nil && b.recovery.stalled {
+			b.recovery.stalled = false
+			b.retrier.Progress()
 		}
 		ended := err == io.EOF //nolint:errorlint // Only a bare EOF is a clean end.
 		switch {
 		case err == nil:
 			return n, nil
-		case ended && d.isEnd(), d.offset == d.rep.end && isConnectionLoss(err):
-			d.err = io.EOF
-			d.passTrailers()
+		case ended && b.isEnd(), b.offset == b.rep.end && isConnectionLoss(err):
+			b.err = io.EOF
+			b.passTrailers()
 			return n, io.EOF
-		case d.offset == d.rep.end:
-			d.err = err // a verdict on what was delivered, which more bytes cannot change
+		case b.offset == b.rep.end:
+			b.err = err // a verdict on what was delivered, which more bytes cannot change
 			return n, err
-		case n > 0:
-			// Deliver these bytes before any wait.
-			d.replacePiece(brokenBody{err})
-			return n, nil
 		case ended:
 			err = io.ErrUnexpectedEOF
+		case b.rep.validator == "" && (!b.rep.hashed || !isConnectionLoss(err)):
+			return n, b.lose(err)
 		}
-		d.err = d.resume(err)
+		if n > 0 { // deliver these bytes before any wait
+			b.replacePiece(brokenBody{err})
+			return n, nil
+		}
+		b.err = b.resume(err)
 	}
-	return 0, d.err
+	return 0, b.err
+}
+
+// readAndHash stops hashing a body that proves too long, or a live stream.
+func (b *Body) readAndHash(p []byte) (int, error) {
+	if !b.rep.hashed {
+		return b.readPiece(p)
+	}
+	if b.rep.length >= 0 {
+		n, err := b.readPiece(p)
+		if err != io.EOF { //nolint:errorlint // After a clean end nothing is compared.
+			_, _ = b.sum.Write(p[:n])
+		}
+		return n, err
+	}
+	began := timing.Now()
+	n, err := b.readPiece(p)
+	b.waited += timing.Now() - began
+	_, _ = b.sum.Write(p[:n])
+	size := b.offset + int64(n) - b.rep.start
+	b.rep.hashed = size <= maxHashed && !readahead.Trickles(size, b.waited)
+	return n, err
+}
+
+func (b *Body) readPiece(p []byte) (int, error) {
+	if b.recovery == nil || b.rep.end < 0 {
+		return b.piece.Read(p)
+	}
+	if b.offset >= b.rep.end {
+		_, _ = io.CopyN(io.Discard, b.piece, 1) // brings the trailers, if the piece ends here
+		return 0, io.EOF                        // a server that ignores Range would go on
+	}
+	return b.piece.Read(p[:min(int64(len(p)), b.rep.end-b.offset)])
 }
 
 // isEnd reports whether the clean end of a piece is that of the download.
-func (d *Body) isEnd() bool {
-	if d.latest == nil && d.resp.ContentLength >= 0 {
+func (b *Body) isEnd() bool {
+	if b.recovery == nil && b.rep.length >= 0 {
 		return true // net/http never ends a body short, so a base has rewritten it
 	}
-	return d.offset == d.rep.end || d.rep.end < 0 && d.skip == 0
+	return b.offset == b.rep.end || b.rep.end < 0
 }
 
 func isConnectionLoss(err error) bool {
@@ -109,95 +124,43 @@ func isConnectionLoss(err error) bool {
 	return kind == neterr.HungUp || kind == neterr.Broken || kind == neterr.Garbled || kind == neterr.Timeout
 }
 
-func (d *Body) readPiece(p []byte) (int, error) {
-	if d.latest == nil {
-		return d.piece.Read(p)
-	}
-	if d.skip > 0 {
-		n, err := io.CopyN(io.Discard, d.piece, d.skip)
-		if d.skip -= n; err != nil {
-			return 0, err
-		}
-	}
-	if d.rep.end >= 0 && d.offset == d.rep.end {
-		_, _ = io.CopyN(io.Discard, d.piece, 1) // brings the trailers, if the piece ends here
-		return 0, io.EOF                        // a server that ignores Range would go on
-	}
-	if d.rep.end >= 0 {
-		p = p[:min(int64(len(p)), d.rep.end-d.offset)]
-	}
-	return d.piece.Read(p)
-}
-
-func (d *Body) passTrailers() {
-	if d.latest != nil && len(d.latest.Trailer) > 0 {
-		d.resp.Trailer = d.latest.Trailer
+func (b *Body) passTrailers() {
+	if b.recovery != nil && len(b.recovery.latest.Trailer) > 0 {
+		b.resp.Trailer = b.recovery.latest.Trailer
 	}
 }
 
-// resume gets the next piece after a break, or returns why it cannot.
-func (d *Body) resume(broke error) error {
-	if !d.replacePiece(brokenBody{broke}) || !d.stalled && !d.begin() {
-		return broke
+// lose ends the body with an error from which there is no recovery.
+func (b *Body) lose(err error) error {
+	b.mu.Lock()
+	closed := b.closed
+	b.mu.Unlock()
+	if b.err = err; !closed {
+		b.retrier.Lost(b.req, err)
 	}
-	var from int64
-	resp, err := d.retrier.Retry(broke, func(resp *http.Response) (err error) {
-		from, err = d.rep.locate(resp, d.offset)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	d.latest, d.skip = resp, d.offset-from
-	if d.rep.end < 0 {
-		d.rep.end = d.rep.size
-	}
-	if !d.replacePiece(resp.Body) {
-		return http.ErrBodyReadAfterClose
-	}
-	return nil
+	return err
 }
 
-// begin starts the retries for the bytes from d.offset on, unless d is closed.
-func (d *Body) begin() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.closed {
-		return false
-	}
-	if d.cancel != nil {
-		d.cancel()
-	}
-	var ctx context.Context
-	ctx, d.cancel = context.WithCancel(d.req.Context())
-	req := d.req.Clone(ctx)
-	d.rep.ask(req.Header, d.offset)
-	d.retrier.Begin(req)
-	d.stalled = true
-	return true
-}
-
-// replacePiece closes the current piece, and reports whether d is still open.
-func (d *Body) replacePiece(next io.ReadCloser) bool {
-	d.mu.Lock()
-	over, closed := next, d.closed
+// replacePiece closes the current piece, and reports whether b is still open.
+func (b *Body) replacePiece(next io.ReadCloser) bool {
+	b.mu.Lock()
+	over, closed := next, b.closed
 	if !closed {
-		over, d.piece = d.piece, next
+		over, b.piece = b.piece, next
 	}
-	d.mu.Unlock()
+	b.mu.Unlock()
 	_ = over.Close()
 	return !closed
 }
 
 // Close also ends a Read that is waiting to retry.
-func (d *Body) Close() error {
-	d.mu.Lock()
-	piece, cancel := d.piece, d.cancel
-	d.closed = true
-	d.mu.Unlock()
-	if cancel != nil {
-		defer cancel()
+func (b *Body) Close() error {
+	b.mu.Lock()
+	piece := b.piece
+	if b.closed = true; b.recovery != nil {
+		defer b.recovery.cancel()
 	}
+	b.mu.Unlock()
 	return piece.Close()
 }
 

@@ -13,22 +13,21 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rebound/rebound/internal/ranges"
+	"github.com/rebound/rebound/internal/spool"
 )
 
 // A server is a retrier that answers each request for the rest from its content.
 type server struct {
 	content, etag string
-	req           *http.Request
+
+	ranges.Retrier // the rest is not called
 }
 
-func (s *server) Begin(req *http.Request) { s.req = req }
+func (*server) Begin(*http.Request) spool.Limit { return spool.Limit{} }
+func (*server) Progress()                       {}
+func (*server) GiveUp(why error) error          { return why }
 
-func (*server) Progress() {}
-
-func (s *server) Retry(_ error, check func(*http.Response) error) (*http.Response, error) {
-	resp := s.answer(s.req)
-	return resp, check(resp)
-}
+func (s *server) Retry(req *http.Request, _ error) (*http.Response, error) { return s.answer(req), nil }
 
 // answer breaks off after three bytes.
 func (s *server) answer(req *http.Request) *http.Response {
@@ -45,9 +44,9 @@ func TestABodyGivesTheExactBytesOrAnError(t *testing.T) {
 		s := &server{content: "0123456789", etag: `"v1"`}
 		req := httptest.NewRequestWithContext(t.Context(), "GET", "/", nil)
 		resp := s.answer(req)
-		validator, ok := ranges.Resumable(req, resp)
-		require.True(t, ok)
-		new(ranges.Body).Wrap(req, resp, validator, s)
+		var rep ranges.Representation
+		require.True(t, rep.Describe(req, resp))
+		new(ranges.Body).Wrap(req, resp, &rep, s)
 		s.etag = etag
 
 		got, err := io.ReadAll(resp.Body)

@@ -1,8 +1,6 @@
 package ranges
 
 import (
-	"errors"
-	"fmt"
 	"net/http"
 	"regexp"
 	"strconv"
@@ -13,44 +11,116 @@ import (
 	"github.com/rebound/rebound/internal/readahead"
 )
 
-// A representation identifies the bytes of a download, so that pieces of it
+// A Representation identifies the bytes of a download, so that pieces of it
 // can be told from anything else (RFC 9110, sections 13.1.5 and 15.3.7.3).
-type representation struct {
-	validator string // a strong ETag, or a Last-Modified date
-	encoding  string
-	size      int64 // of the whole; -1 if unknown
-	end       int64 // where the caller's part ends; -1 if unknown
-	unzipped  bool  // by the base transport, so offsets mean nothing to the server
+// It has its own copy of what it needs, since the caller may change the response.
+type Representation struct {
+	validator string // a strong ETag or Last-Modified date; empty if there is none
+	encoding  uint64 // hashed
+	size      int64  // of the whole; -1 if unknown
+	start     int64  // where the caller's part starts
+	end       int64  // where it ends; -1 if unknown, or if there is no validator
+	length    int64  // of the first response's body; -1 if unknown
+
+	labels   uint32 // their sum, if hashed
+	hashed   bool   // a second copy could be compared with what has been delivered
+	dated    bool   // the validator is a date
+	unzipped bool   // by the base transport, so offsets mean nothing to the server
 }
 
-// describe makes r what resp is a part of, and returns where its body starts.
-func (r *representation) describe(resp *http.Response, validator string) (from int64, ok bool) {
-	if resp.ContentLength < 0 && readahead.IsLiveStream(resp) {
-		return 0, false
+// Describe makes r what resp, the answer to req, is a part of. It reports whether its body
+// could go on after a break.
+func (r *Representation) Describe(req *http.Request, resp *http.Response) (ok bool) {
+	if !isPlainGet(req) || resp.StatusCode/100 != 2 || resp.Body == http.NoBody || lengthOf(resp) == 0 {
+		return false
 	}
-	r.validator, r.encoding, r.unzipped = validator, first(resp.Header["Content-Encoding"]), resp.Uncompressed
-	from, r.end, r.size, ok = extentOf(resp)
-	return from, ok
+	if _, nested := resp.Body.(*Body); nested {
+		return false
+	}
+	if r.start, r.end, r.size, ok = extentOf(resp); !ok {
+		return false
+	}
+	l := labelsOf(resp.Header)
+	switch {
+	case resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusPartialContent: // has no ranges
+	case isStrong(l.etag):
+		r.validator = l.etag
+	case l.etag == "" && isStrongDate(l.modified, resp.Header):
+		r.validator, r.dated = l.modified, true
+	}
+	r.length, r.encoding, r.unzipped = lengthOf(resp), l.encoding, resp.Uncompressed
+	if r.length > 0 && r.validator != "" && req.Response == nil {
+		return true
+	}
+	contentType := first(resp.Header["Content-Type"])
+	if (r.length < 0 || r.validator == "") && readahead.IsLiveType(contentType, r.length) {
+		return false
+	}
+
+	// After a redirect, a new link may lead to where the validator means nothing.
+	if r.validator == "" || req.Response != nil {
+		r.hashed, r.labels = r.length <= maxHashed && !endsOnlyByClosing(resp), l.sum(resp, contentType)
+	}
+	if r.validator == "" {
+		r.dropValidator()
+		return r.hashed
+	}
+	return true
 }
 
-// strongValidator returns the ETag or date that names exactly these bytes, if any.
-func strongValidator(h http.Header) string {
-	if etags, ok := h["Etag"]; ok {
-		if etag := first(etags); len(etag) >= 2 && etag[0] == '"' && etag[len(etag)-1] == '"' {
-			return etag
-		}
-		return ""
+func isPlainGet(req *http.Request) bool {
+	return (req.Method == http.MethodGet || req.Method == "") && req.Header != nil && (req.Body == nil || req.Body == http.NoBody)
+}
+
+// dropValidator leaves only whole copies, each of which ends where it ends.
+func (r *Representation) dropValidator() { r.validator, r.dated, r.end = "", false, -1 }
+
+// labels is what a response says about its version and its form.
+type labels struct {
+	etag, modified string
+	encoding       uint64 // hashed
+}
+
+func labelsOf(h http.Header) labels {
+	return labels{first(h["Etag"]), first(h["Last-Modified"]), hashOf(first(h["Content-Encoding"]))}
+}
+
+// sum stands for what the caller has read in the header of resp, which must hold for a
+// second copy too.
+func (l *labels) sum(resp *http.Response, contentType string) uint32 {
+	sum := uint64(resp.StatusCode) //nolint:gosec // Any value will do.
+	add := func(value string) { sum = sum*31 + hashOf(value) }
+	add(l.etag)
+	add(l.modified)
+	add(contentType)
+	for _, link := range resp.Header["Link"] {
+		add(link)
 	}
-	validator := first(h["Last-Modified"])
-	if validator == "" {
-		return ""
+	if resp.StatusCode == http.StatusPartialContent {
+		add(first(resp.Header["Content-Range"]))
 	}
-	// A file may change twice within the second that its date names.
-	modified, ok := httpdate.Parse(validator)
-	if date, dated := httpdate.Parse(first(h["Date"])); ok && dated && date.Sub(modified) >= time.Second {
-		return validator
+	return uint32(sum) //nolint:gosec // Half of a hash is a hash.
+}
+
+// isStrong accepts a digest or a counter with no quotes too, as Azure and Swift send
+// them, but not a word that a server may give to everything.
+func isStrong(etag string) bool {
+	if isQuoted(etag) {
+		return true
 	}
-	return ""
+	return len(etag) >= 16 && strings.Trim(strings.TrimPrefix(etag, "0x"), "0123456789abcdefABCDEF-") == ""
+}
+
+func isQuoted(etag string) bool { return len(etag) > 2 && etag[0] == '"' && etag[len(etag)-1] == '"' }
+
+// isStrongDate allows for a file that changes twice within the second that its date names.
+func isStrongDate(lastModified string, h http.Header) bool {
+	if lastModified == "" {
+		return false
+	}
+	modified, ok := httpdate.Parse(lastModified)
+	date, dated := httpdate.Parse(first(h["Date"]))
+	return ok && dated && date.Sub(modified) >= time.Second
 }
 
 func first(values []string) string {
@@ -60,17 +130,21 @@ func first(values []string) string {
 	return values[0]
 }
 
+func lengthOf(resp *http.Response) int64 {
+	if resp.ContentLength == 0 && resp.ProtoMajor < 2 && resp.Body != http.NoBody && first(resp.Header["Content-Length"]) == "" {
+		return -1 // a mock that did not say
+	}
+	return resp.ContentLength
+}
+
 var contentRange = regexp.MustCompile(`^(?i:bytes)[ =]+(\d{1,18})-(\d{1,18})/(\d{1,18}|\*)$`)
 
 // extentOf returns the offsets that the body of resp runs from and to, and the
 // size of the whole. The last two are -1 if unknown.
 func extentOf(resp *http.Response) (from, to, size int64, ok bool) {
-	length := resp.ContentLength
-	if length == 0 && resp.Body != http.NoBody && first(resp.Header["Content-Length"]) == "" {
-		length = -1 // a mock that did not say
-	}
+	length := lengthOf(resp)
 	if resp.StatusCode != http.StatusPartialContent {
-		return 0, length, length, resp.StatusCode == http.StatusOK
+		return 0, length, length, true
 	}
 	m := contentRange.FindStringSubmatch(strings.TrimSpace(first(resp.Header["Content-Range"])))
 	if m == nil || resp.Uncompressed {
@@ -86,48 +160,7 @@ func extentOf(resp *http.Response) (from, to, size int64, ok bool) {
 	return from, to, size, from < to && (size < 0 || to <= size) && (length < 0 || length == to-from)
 }
 
-// ask sets the headers of a request for the bytes from offset on.
-func (r *representation) ask(h http.Header, offset int64) {
-	switch {
-	case r.unzipped:
-		return // only the whole can be unzipped again
-	case r.end >= 0 && r.end != r.size:
-		h.Set("Range", fmt.Sprintf("bytes=%d-%d", offset, r.end-1))
-	case r.end >= 0:
-		h.Set("Range", fmt.Sprintf("bytes=%d-", offset))
-	default:
-		// Nothing may be left, and an empty range is an error: ask for a byte again.
-		h.Set("Range", fmt.Sprintf("bytes=%d-", max(offset-1, 0)))
-	}
-	h.Set("If-Range", r.validator)
-}
-
-// locate checks that resp is a piece of r which has the byte at offset, or ends
-// the whole there, and returns where it starts.
-func (r *representation) locate(resp *http.Response, offset int64) (from int64, err error) {
-	from, to, size, ok := extentOf(resp)
-	switch {
-	case resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusPartialContent:
-		return 0, fmt.Errorf("the server answered %d", resp.StatusCode)
-	case strongValidator(resp.Header) != r.validator:
-		return 0, errors.New("the content has changed")
-	case first(resp.Header["Content-Encoding"]) != r.encoding || resp.Uncompressed != r.unzipped:
-		return 0, errors.New("the encoding has changed")
-	case size >= 0 && r.size >= 0 && size != r.size:
-		return 0, errors.New("the length has changed")
-	case !ok || from > offset || to >= 0 && to < offset:
-		return 0, errors.New("the server sent another range than was asked for")
-	case r.end < 0 && size < 0 && (to >= 0 || endsOnlyByClosing(resp)):
-		return 0, errors.New("the server did not say where the content ends")
-	}
-	if size >= 0 {
-		r.size = size
-	}
-	return from, nil
-}
-
-// endsOnlyByClosing reports whether a break in the body of resp, which has no
-// length, would look like its end.
+// endsOnlyByClosing reports whether a break in the body of resp would look like its end.
 func endsOnlyByClosing(resp *http.Response) bool {
-	return resp.ProtoMajor == 1 && len(resp.TransferEncoding) == 0 && !resp.Uncompressed
+	return resp.ContentLength < 0 && resp.ProtoMajor == 1 && len(resp.TransferEncoding) == 0 && !resp.Uncompressed
 }

@@ -58,6 +58,13 @@ func (b *body) fill(n int64, patience time.Duration) error {
 	return b.err
 }
 
+// progress returns how much is kept, and what the body ended with, if it has.
+func (b *body) progress() (int64, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.size, b.err
+}
+
 func (b *body) expire() {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -20,6 +20,11 @@ const (
 
 	holdPatience = 250 * time.Millisecond
 
+	// A body with no length trickles if a second brings less than minPerSecond, or if it
+	// goes on for longer than any document is likely to.
+	minPerSecond   = 64 << 10
+	longestUnsized = 10 * time.Second
+
 	// http2Window is how much of an unread HTTP/2 body net/http keeps in memory.
 	http2Window = 4 << 20
 )
@@ -57,17 +62,51 @@ func (k *Keeper) Hold(resp *http.Response, timeLeft time.Duration) *http.Respons
 }
 
 // Buffer reads a body of up to size bytes to its end. If it breaks, Buffer closes it
-// and returns the error. A longer body, or a live stream, passes.
+// and returns the error. A longer body passes, and so does a live stream or a body
+// with no length that trickles.
 func (k *Keeper) Buffer(resp *http.Response, size int64) (*http.Response, error) {
 	if resp.Body == http.NoBody || resp.ContentLength > size || IsLiveStream(resp) {
 		return resp, nil
 	}
 	b := k.bodyOf(resp)
-	if err := b.fill(size+1, timing.Forever); err != nil && err != io.EOF { //nolint:errorlint // Read returns EOF bare.
+	var err error
+	if resp.ContentLength >= 0 {
+		err = b.fill(size+1, timing.Forever)
+	} else {
+		err = b.fillUnlessTrickling(size + 1)
+	}
+	if err != nil && err != io.EOF { //nolint:errorlint // Read returns EOF bare.
 		_ = b.Close()
 		return nil, err
 	}
 	return b.resp, nil
+}
+
+func (b *body) fillUnlessTrickling(n int64) error {
+	until := timing.Now() + longestUnsized
+	for {
+		size, _ := b.progress()
+		want := min(size+minPerSecond, n)
+		_ = b.fill(want, min(time.Second, until-timing.Now()))
+		if size, err := b.progress(); err != nil || size < want || size >= n {
+			return err
+		}
+	}
+}
+
+// Trickles reports whether a body with no length, of which size bytes came in so much
+// waiting, may be a live stream.
+func Trickles(size int64, waited time.Duration) bool {
+	return waited >= min(time.Second*time.Duration(1+size/minPerSecond), longestUnsized)
+}
+
+// HasAll reports whether resp, which came from [Keeper.Buffer], was read to its end.
+func (k *Keeper) HasAll(resp *http.Response) bool {
+	if k.latest == nil {
+		return resp.Body == http.NoBody
+	}
+	_, err := k.latest.progress()
+	return err == io.EOF //nolint:errorlint // Read returns EOF bare.
 }
 
 // FreeConnection gives up the connection that a held response still occupies. Its
@@ -101,15 +140,20 @@ func (k *Keeper) bodyOf(resp *http.Response) *body {
 // IsLiveStream reports whether the body of resp comes as things happen, so that
 // waiting for more of it would hold up the caller.
 func IsLiveStream(resp *http.Response) bool {
-	if resp.StatusCode == http.StatusSwitchingProtocols {
-		return true
+	return resp.StatusCode == http.StatusSwitchingProtocols || IsLiveType(resp.Header.Get("Content-Type"), resp.ContentLength)
+}
+
+// IsLiveType reports whether a body of this type and length, -1 if unknown, is a live stream.
+func IsLiveType(contentType string, length int64) bool {
+	if contentType == "application/json" || contentType == "application/json; charset=utf-8" {
+		return false // spares most responses the parsing
 	}
-	mediaType, _, _ := strings.Cut(resp.Header.Get("Content-Type"), ";")
+	mediaType, parameters, _ := strings.Cut(contentType, ";")
 	switch mediaType = strings.ToLower(strings.TrimSpace(mediaType)); mediaType {
 	case "text/event-stream", "multipart/x-mixed-replace":
 		return true
-	case "application/x-ndjson", "application/jsonl", "application/json-seq", "application/stream+json":
-		return resp.ContentLength < 0
+	case "application/x-ndjson", "application/ndjson", "application/jsonl", "application/json-seq", "application/stream+json":
+		return length < 0
 	}
-	return strings.HasPrefix(mediaType, "application/grpc")
+	return strings.HasPrefix(mediaType, "application/grpc") || strings.Contains(parameters, "stream=watch") // as Kubernetes says it
 }

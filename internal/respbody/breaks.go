@@ -56,7 +56,7 @@ func (b *breakable) Read(p []byte) (int, error) {
 func (b *breakable) end(err error, now time.Duration) {
 	if err == io.EOF { //nolint:errorlint // Only a bare EOF is a clean end.
 		err = nil
-	} else if b.callerCaused(neterr.Of(err)) {
+	} else if CallerCaused(b.ctx, b.sent, err) {
 		return
 	}
 	if b.failure != nil {
@@ -67,9 +67,11 @@ func (b *breakable) end(err error, now time.Duration) {
 	}
 }
 
-func (b *breakable) callerCaused(kind neterr.Kind) bool {
-	return b.ctx.Err() != nil || timing.Expired(b.ctx) || kind == neterr.Canceled || kind == neterr.Withdrawn ||
-		replay.Failed(b.sent) || kind == neterr.Timeout && replay.Unfinished(b.sent)
+// CallerCaused reports whether err, from the body of the answer to sent, is the caller's doing.
+func CallerCaused(ctx context.Context, sent *http.Request, err error) bool {
+	kind := neterr.Of(err)
+	return ctx.Err() != nil || timing.Expired(ctx) || kind == neterr.Canceled || kind == neterr.Withdrawn ||
+		replay.Failed(sent) || kind == neterr.Timeout && replay.Unfinished(sent)
 }
 
 func (b *breakable) Close() error {

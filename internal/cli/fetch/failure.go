@@ -14,6 +14,7 @@ import (
 	"github.com/rebound/rebound/internal/cli"
 	"github.com/rebound/rebound/internal/cli/exit"
 	"github.com/rebound/rebound/internal/neterr"
+	"github.com/rebound/rebound/internal/ranges"
 )
 
 // sendFailure gives curl's exit code to a call that got no response. record is
@@ -74,8 +75,8 @@ func downloadFailure(err error, n int64) error {
 	last := lastError(err)
 	code, hint := bodyExitCode(last), ""
 	if !is[*rebound.Error](err) && code != exit.Encoding {
-		hint = "\nit is not resumed: that takes retries, and a GET whose answer has a strong ETag or Last-Modified; " +
-			"without one, --buffer-response retries it from the start"
+		hint = "\nit is not resumed: that takes retries, and a GET whose answer is not a live stream " +
+			"and, past 64 MiB, has a strong ETag or Last-Modified"
 	}
 	return exit.Errorf(code, "the download broke after %s: %w%s", humanize.IBytes(uint64(n)), inPlainWords(last), hint)
 }
@@ -103,6 +104,9 @@ func failedOperation(err error) string {
 
 // inPlainWords explains the errors whose text is "EOF" or little more.
 func inPlainWords(err error) error {
+	if unresumed, ok := errors.AsType[*ranges.Error](err); ok {
+		return &ranges.Error{Broke: inPlainWords(unresumed.Broke), Why: unresumed.Why}
+	}
 	switch {
 	case errors.Is(err, errHandshake):
 		return err

@@ -97,10 +97,12 @@ func TestFlagsReachTheLibrary(t *testing.T) {
 		{"--attempt-timeout 1", script{stepHang, stepOK}, 0, 2, "hello", "timeout awaiting response headers"},
 		{"", script{resumable(stepCut), resumable(stepOK)}, 0, 2, "hello", "download interrupted: the connection closed too early; resuming in 1ms"},
 		{"", script{resumable(stepCut), stepOK}, exit.Partial, 2, "he", "the download broke after 2 B"},
-		{"", script{stepCut}, exit.Partial, 1, "he", "it is not resumed"},
+		{"", script{stepCut, stepOK}, 0, 2, "hello", "resuming"},
+		{"", script{stepCut, {Body: "jello"}}, exit.Partial, 2, "he", "the content has changed"},
+		{"-d a", script{stepCut}, exit.Partial, 1, "he", "it is not resumed"},
 		{"--no-resume", script{resumable(stepCut)}, exit.Partial, 1, "he", "the download broke after 2 B"},
 		{"--read-timeout 1", script{resumable(stepStalled), resumable(stepOK)}, 0, 2, "hello", "resuming"},
-		{"--read-timeout 1", script{stepStalled}, exit.Timeout, 1, "he", "timeout awaiting more"},
+		{"--read-timeout 1 --no-resume", script{stepStalled}, exit.Timeout, 1, "he", "timeout awaiting more"},
 		{"--buffer-response 1MiB", script{stepCut, stepOK}, 0, 2, "hello", "retrying"},
 		{"-s -f", script{stepBusy}, exit.Status, 5, "", ""},
 	} {
@@ -114,6 +116,25 @@ func TestFlagsReachTheLibrary(t *testing.T) {
 			assert.Contains(t, got.Stderr, c.stderr)
 			assert.Equal(t, c.stderr == "", got.Stderr == "", got.Stderr)
 		})
+	}
+}
+
+func TestAnExpiredLinkIsRenewedAndGetsNoCredentials(t *testing.T) {
+	t.Parallel()
+	for _, start := range []func(...reboundtest.Step) *reboundtest.Server{reboundtest.NewServer, reboundtest.NewHTTP2Server} {
+		expired := reboundtest.Step{Status: http.StatusForbidden}
+		store := start(resumable(stepCut), expired, expired, resumable(stepOK))
+		t.Cleanup(store.Close)
+		api := scripted(t, redirectTo(302, store.URL+"/file?n=1"), redirectTo(302, store.URL+"/file?n=2"))
+
+		got := clitest.Run(t, quickFetch("-kL", "-H", "X-Api-Key: secret", api.URL)...)
+
+		assert.Equal(t, "hello", got.Stdout, got.Stderr)
+		require.Len(t, api.Requests(), 2)
+		assert.Equal(t, "secret", api.Requests()[1].Header.Get("X-Api-Key"))
+		for _, req := range store.Requests() {
+			assert.Empty(t, req.Header.Get("X-Api-Key"))
+		}
 	}
 }
 

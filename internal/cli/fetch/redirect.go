@@ -32,7 +32,7 @@ func (c *redirectChain) next(prev *http.Request, resp *http.Response) (*http.Req
 		return nil, fmt.Errorf("cannot follow the redirect: %w", err)
 	}
 	req := c.first.Clone(c.first.Context())
-	req.URL = target
+	req.URL, req.Response = target, resp // by which a link that expires is renewed
 	if hostkey.Of(target).Name != hostkey.Of(c.first.URL).Name {
 		req.Host = ""
 	}

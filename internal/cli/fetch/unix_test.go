@@ -144,7 +144,7 @@ func TestALongDownloadShowsABarOnATerminal(t *testing.T) {
 			time.Sleep(10 * time.Millisecond)
 		}
 	})})
-	c := onTerminal(t, "fetch", "-o", os.DevNull, server.URL)
+	c := onTerminal(t, "fetch", "--no-resume", "-o", os.DevNull, server.URL)
 	require.NoError(t, c.Start())
 	assert.Eventually(t, func() bool { return strings.Contains(c.StdoutSoFar(), "downloading   0%") }, clitest.Patience, time.Millisecond)
 	server.Close()
