@@ -89,15 +89,16 @@ func (t *try) judgeResponse() {
 		// A server that knows the key may still be working on our earlier attempt.
 		_, transient = idemkey.Find(t.Request.Header)
 	}
+	if status < http.StatusBadRequest && !transient && c.policy.strategy == nil {
+		return
+	}
 	switch retry, said := retryafter.ShouldRetry(resp.Header); {
 	case said && !retry && transient:
 		t.Outcome = OutcomePermanent
 	case transient, retry && status >= http.StatusBadRequest:
 		t.Outcome = OutcomeTransient
 	}
-	if status >= http.StatusBadRequest || t.Outcome == OutcomeTransient || c.policy.strategy != nil {
-		t.RetryAfter = retryafter.Wait(resp)
-	}
+	t.RetryAfter = retryafter.Wait(resp)
 }
 
 func (t *try) judgeError(ctx context.Context) {

@@ -28,7 +28,8 @@ type Table[T any] struct {
 	init  func(*Entry[T])
 	worth func(*T) Worth
 
-	entries sync.Map // slot → *Entry[T]
+	entries sync.Map                 // slot → *Entry[T]
+	latest  atomic.Pointer[Entry[T]] // spares a client of one host the parsing and hashing of its name
 	size    atomic.Int64
 	added   atomic.Int64 // serves as the clock for Entry.used
 
@@ -44,6 +45,7 @@ type Entry[T any] struct {
 	State T
 
 	key       slot
+	spelling  spelling // of the URL that it was added for
 	used      int64
 	forgotten bool
 }
@@ -53,6 +55,8 @@ type slot struct {
 	Key
 	part uint64
 }
+
+type spelling struct{ scheme, host string }
 
 // NewTable returns an empty table. init prepares a new entry, and worth
 // is called with the entry locked.
@@ -81,7 +85,10 @@ func (t *Table[T]) lockIfKnown(u *url.URL, part uint64) *Entry[T] {
 	if t.size.Load() == 0 {
 		return nil
 	}
-	e := t.find(slot{Of(u), part})
+	e := t.latest.Load()
+	if e == nil || e.key.part != part || e.spelling != (spelling{u.Scheme, u.Host}) {
+		e = t.find(slot{Of(u), part})
+	}
 	if e == nil {
 		return nil
 	}
@@ -98,6 +105,7 @@ func (t *Table[T]) lockIfKnown(u *url.URL, part uint64) *Entry[T] {
 func (t *Table[T]) Forget(e *Entry[T]) {
 	if !e.forgotten {
 		e.forgotten = true
+		t.latest.CompareAndSwap(e, nil)
 		t.entries.Delete(e.key)
 		t.size.Add(-1)
 	}
@@ -143,9 +151,12 @@ func (t *Table[T]) add(u *url.URL, part uint64) {
 		t.sweep()
 	}
 	own := &url.URL{Scheme: u.Scheme, Host: strings.Clone(u.Host)} // it may be a slice of a long URL
-	e := &Entry[T]{Host: Text(own), key: slot{Of(own), part}, used: t.added.Add(1)}
+	e := &Entry[T]{Host: Text(own), key: slot{Of(own), part}, spelling: spelling{own.Scheme, own.Host}, used: t.added.Add(1)}
 	t.init(e)
 	t.size.Add(1)
+	e.Lock() // or it could be forgotten between the two stores
+	defer e.Unlock()
+	t.latest.Store(e)
 	t.entries.Store(e.key, e)
 }
 
