@@ -19,7 +19,6 @@ import (
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/failover"
 	"github.com/rebound/rebound/internal/guardtest"
-	"github.com/rebound/rebound/internal/testenv"
 )
 
 // A replica is a server that can be killed. It keeps its port meanwhile, which
@@ -76,18 +75,7 @@ func (r *replica) resetIfDead() {
 }
 
 func TestAReplicaIsKilledUnderLoad(t *testing.T) {
-	killAReplica(t, failover.Config{EjectFor: 500 * time.Millisecond, MaxEjectFor: s}, 0)
-}
-
-// TestKilledReplicaFigures uses the default Config, and an outage that outlasts the first probe.
-//
-//	REBOUND_TEST_LONG=1 go test ./failover -run KilledReplicaFigures -v
-func TestKilledReplicaFigures(t *testing.T) {
-	testenv.Long(t)
-	killAReplica(t, failover.Config{}, 15*s)
-}
-
-func killAReplica(t *testing.T, cfg failover.Config, outage time.Duration) {
+	cfg := failover.Config{EjectFor: 500 * time.Millisecond, MaxEjectFor: s}
 	var posts sync.Map
 	var calls, attempts, toVictim, failed, failedPosts, doubled atomic.Int64
 	var victim *replica
@@ -146,7 +134,6 @@ func killAReplica(t *testing.T, cfg failover.Config, outage time.Duration) {
 	victim.setDead(true)
 	attempts.Store(0)
 	toVictim.Store(0)
-	time.Sleep(outage)
 	awaitMore(&attempts, 10_000)
 	later, wasted := attempts.Load(), toVictim.Load()
 

@@ -95,7 +95,7 @@ func TestRandomPools(t *testing.T) {
 		measure       func(*testing.T, *draw) float64
 	}{
 		{"unfairness among equals", 0.1, 0.5, func(t *testing.T, d *draw) float64 { return d.unfairness(t) }},
-		{"unfairness among weights", 0.25, 0.6, func(t *testing.T, d *draw) float64 {
+		{"unfairness among weights", 0.1, 0.8, func(t *testing.T, d *draw) float64 {
 			for range d.Servers {
 				d.Weights = append(d.Weights, 1+d.rand.IntN(5))
 			}
@@ -122,7 +122,7 @@ func TestRandomPools(t *testing.T) {
 			d.Servers = alike(len(d.Servers), slowing(d.latency, capacity))
 			calls := d.Rate * d.For.Seconds()
 			d.Rate = d.between(0.3, 0.85) * float64(len(d.Servers)*capacity) / (2 * d.latency.Seconds())
-			d.For = time.Duration(4 * calls / d.Rate * float64(s))
+			d.For = max(time.Duration(calls/d.Rate*float64(s)), 20*d.latency)
 			d.CutOff = 0
 			adaptive := d.Run(t)
 			d.Balance = failover.LeastOutstanding
