@@ -206,7 +206,7 @@ func TestReplicasBesideHAProxy(t *testing.T) {
 			t.Parallel()
 			applied, err := os.OpenFile(filepath.Join(t.TempDir(), "applied"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 			require.NoError(t, err)
-			defer applied.Close()
+			defer func() { assert.NoError(t, applied.Close()) }()
 			replicas := []*process{startReplica(t, applied), startReplica(t, applied), startReplica(t, applied)}
 			haproxy := &caller{name: "HAProxy", url: startHAProxy(t, replicas), client: &http.Client{Transport: rebound.NewPool()}}
 			callers := []*caller{
