@@ -22,10 +22,11 @@ type Representation struct {
 	end       int64  // where it ends; -1 if unknown, or if there is no validator
 	length    int64  // of the first response's body; -1 if unknown
 
-	labels   uint32 // their sum, if hashed
-	hashed   bool   // a second copy could be compared with what has been delivered
-	dated    bool   // the validator is a date
-	unzipped bool   // by the base transport, so offsets mean nothing to the server
+	contentType string // if hashed
+	labels      uint32 // their sum, if hashed
+	hashed      bool   // a second copy could be compared with what has been delivered
+	dated       bool   // the validator is a date
+	unzipped    bool   // by the base transport, so offsets mean nothing to the server
 }
 
 // Describe makes r what resp, the answer to req, is a part of. It reports whether its body
@@ -52,14 +53,14 @@ func (r *Representation) Describe(req *http.Request, resp *http.Response) (ok bo
 	if r.length > 0 && r.validator != "" && req.Response == nil {
 		return true
 	}
-	contentType := first(resp.Header["Content-Type"])
-	if (r.length < 0 || r.validator == "") && readahead.IsLiveType(contentType, r.length) {
+	r.contentType = first(resp.Header["Content-Type"])
+	if (r.length < 0 || r.validator == "") && readahead.IsLiveType(r.contentType, r.length) {
 		return false
 	}
 
 	// After a redirect, a new link may lead to where the validator means nothing.
 	if r.validator == "" || req.Response != nil {
-		r.hashed, r.labels = r.length <= maxHashed && !endsOnlyByClosing(resp), l.sum(resp, contentType)
+		r.hashed, r.labels = r.length <= maxHashed && !endsOnlyByClosing(resp), l.sum(resp)
 	}
 	if r.validator == "" {
 		r.dropValidator()
@@ -87,12 +88,11 @@ func labelsOf(h http.Header) labels {
 
 // sum stands for what the caller has read in the header of resp, which must hold for a
 // second copy too.
-func (l *labels) sum(resp *http.Response, contentType string) uint32 {
+func (l *labels) sum(resp *http.Response) uint32 {
 	sum := uint64(resp.StatusCode) //nolint:gosec // Any value will do.
 	add := func(value string) { sum = sum*31 + hashOf(value) }
 	add(l.etag)
 	add(l.modified)
-	add(contentType)
 	for _, link := range resp.Header["Link"] {
 		add(link)
 	}

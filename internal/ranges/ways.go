@@ -93,7 +93,7 @@ func (r *Representation) locate(resp *http.Response, offset int64, w way) (from 
 func (r *Representation) checkCopy(resp *http.Response) error {
 	l := labelsOf(resp.Header)
 	switch {
-	case l.sum(resp, first(resp.Header["Content-Type"])) != r.labels:
+	case l.sum(resp) != r.labels, first(resp.Header["Content-Type"]) != r.contentType:
 		return errChanged
 	case l.encoding != r.encoding || resp.Uncompressed != r.unzipped:
 		return errEncoding
