@@ -293,24 +293,16 @@ func BenchmarkLine(b *testing.B) {
 	}
 }
 
-// drainLine fills a line while the host is down, and times its emptying.
+// drainLine fills a line while a quota is spent, and times its emptying.
 func drainLine(b *testing.B, calls int) time.Duration {
-	var up atomic.Bool
-	budget := rebound.NewBudget(rebound.BudgetConfig{})
-	client := clientOn(baseFunc(func(req *http.Request) (*http.Response, error) {
-		if up.Load() {
-			return respond(req, 200), nil
-		}
-		return respond(req, 503), nil
-	}), rebound.WithBudget(budget), rebound.WithMaxAttempts(1000), everySecond)
+	budget := rebound.WithBudget(rebound.NewBudget(rebound.BudgetConfig{}))
+	get(b, clientOn(announcing(new(atomic.Int64), nothingLeftFor("5")...), budget), anyURL)
+	renewed := time.Now().Add(5 * time.Second)
+	client := clientOn(statuses(200), budget)
 	var callers sync.WaitGroup
 	for range calls {
-		callers.Go(func() { assert.Equal(b, 200, get(b, client, anyURL).StatusCode) })
+		callers.Go(func() { assert.Positive(b, get(b, client, anyURL).Waited) })
 	}
-	require.Eventually(b, func() bool { h := budget.Hosts(); return len(h) > 0 && h[0].Waiting > calls*9/10 }, time.Minute, 10*ms)
-	began := time.Now()
-	up.Store(true)
-	get(b, client, anyURL)
 	callers.Wait()
-	return time.Since(began)
+	return time.Since(renewed)
 }

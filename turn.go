@@ -40,7 +40,7 @@ func (s *turns) await(last *try) bool {
 		}
 		ask.Patience = s.scheduleEnds - c.elapsed()
 		ask.Limit = max(ask.Limit, ask.Patience)
-		if last.meaningForHost() != flow.TimedOut {
+		if meaningForHost(last) != flow.TimedOut {
 			left -= last.Duration // or the deadline would replace a response with an error
 		}
 	}
@@ -103,7 +103,7 @@ func (s *turns) report(t *try) {
 	var r flow.Result
 	if t != nil {
 		r = flow.Result{
-			Outcome: t.meaningForHost(), Took: t.Duration, RetryAfter: t.RetryAfter, Quota: flow.QuotaOf(t.Response),
+			Outcome: meaningForHost(t), Took: t.Duration, RetryAfter: t.RetryAfter, Quota: flow.QuotaOf(t.Response),
 			Abandoned: t.Outcome == OutcomeAborted && t.Duration >= flow.LongSilence && c.callerGone() == ReasonCanceled,
 			Elsewhere: t.elsewhere, Once: c.policy.maxAttempts == 1 || c.policy.permission(c.req) == "" && c.policy.allowWhen == nil,
 		}
@@ -116,7 +116,7 @@ func (s *turns) report(t *try) {
 }
 
 // meaningForHost sorts a result by what it says about the load on the host.
-func (t *try) meaningForHost() flow.Outcome {
+func meaningForHost(t *try) flow.Outcome {
 	const cloudflareTimeout, overloaded = 524, 529
 	switch status := t.StatusCode; {
 	case t.Outcome == OutcomeAnswered:

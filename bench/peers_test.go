@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/PuerkitoBio/rehttp"
 	"github.com/failsafe-go/failsafe-go"
 	"github.com/failsafe-go/failsafe-go/budget"
 	"github.com/failsafe-go/failsafe-go/failsafehttp"
@@ -109,12 +108,6 @@ var (
 			resp, err := r.Execute(req.Method, req.URL.String())
 			return resp.RawResponse, err
 		})
-	}}
-
-	rehttpGo = client{"rehttp", func(base http.RoundTripper, _ job) http.RoundTripper {
-		transient := rehttp.RetryAny(rehttp.RetryTemporaryErr(), rehttp.RetryStatusInterval(500, 600))
-		return rehttp.NewTransport(base, rehttp.RetryAll(rehttp.RetryMaxRetries(attempts-1), transient),
-			rehttp.ExpJitterDelay(400*time.Millisecond, 10*time.Second)) // from zero to that: 200 ms on average
 	}}
 
 	everyone = []client{bare, ours, retryable, failsafeGo, oras, restyV2}
