@@ -75,7 +75,7 @@ func TestEverySpellingOfWaitIsHonoured(t *testing.T) {
 		{503, header("x-amz-retry-after", "1500"), 1500 * time.Millisecond},
 		{429, header("x-ratelimit-reset-requests", "2s"), 2 * second},
 		{429, header("x-ratelimit-remaining-requests", "0", "x-ratelimit-limit-requests", "60", "x-ratelimit-reset-requests", "1m0s"), second},
-		{429, header("x-ratelimit-remaining-requests", "59", "x-ratelimit-reset-requests", "1s", "x-ratelimit-remaining-tokens", "0", "x-ratelimit-reset-tokens", "6.5s"), 6500 * time.Millisecond},
+		{429, header("x-ratelimit-remaining-requests", "59", "x-ratelimit-reset-requests", "1s", "x-ratelimit-remaining-tokens", "0", "x-ratelimit-reset-tokens", "1m2s"), 15500 * time.Millisecond},
 		{403, header("RateLimit", "limit=100, remaining=0, reset=9"), 9 * second},
 		{429, header("Retry-After", strings.Repeat("1,", 1<<19), "Retry-After", "3"), 3 * second},
 		{429, header("RateLimit", `"api";r=0;t=55`), 55 * second},

@@ -45,7 +45,8 @@ func Wait(resp *http.Response) time.Duration {
 // renewed.
 func QuotaSpent(h http.Header) bool { return untilQuotaRenews(h, false).found }
 
-// tokenQuotas count a model's tokens, of which a request needs an unknown number.
+// tokenQuotas count a model's tokens, of which a request needs an unknown number. Their reset
+// is when all are back, which for an empty one is a minute or more, so a quarter of it is awaited.
 var tokenQuotas = []struct{ remaining, reset string }{
 	{"X-Ratelimit-Remaining-Tokens", "X-Ratelimit-Reset-Tokens"},
 	{"Anthropic-Ratelimit-Tokens-Remaining", "Anthropic-Ratelimit-Tokens-Reset"},
@@ -70,7 +71,9 @@ func untilQuotaRenews(h http.Header, refused bool) (longest longestWait) {
 	}
 	for _, q := range tokenQuotas {
 		if left, known := firstNumber(h, q.remaining); known && left < 1 || !known && refused {
-			longest.read(h, q.reset, parseWaits)
+			var reset longestWait
+			reset.read(h, q.reset, parseWaits)
+			longest.add(reset.wait/4, reset.found)
 		}
 	}
 	return longest
