@@ -7,7 +7,10 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httptrace"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -260,5 +263,28 @@ func TestWhatIsTurnedAwayIsResentWhateverMadeItsBody(t *testing.T) {
 		return nil
 	})), request(t, "POST", srv.URL, strings.NewReader("pay")))
 	r.is(t, 200, 2, rebound.ReasonAnswered)
+	assert.Equal(t, "pay", r.body)
+}
+
+func TestAStreamIsNotLostToAConnectionThatGoesOutOfUseAsItIsChosen(t *testing.T) {
+	srv := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { _, _ = io.Copy(w, req.Body) }))
+	srv.EnableHTTP2 = true
+	srv.StartTLS()
+	t.Cleanup(srv.Close)
+	client := clientOn(srv.Client().Transport)
+	require.NoError(t, get(t, client, srv.URL).err)
+
+	// The POST has chosen the connection, and another request makes itself the last on it.
+	retire := sync.OnceFunc(func() {
+		last := request(t, "GET", srv.URL, nil)
+		last.Close = true
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		do(client, last.WithContext(ctx))
+	})
+	ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { retire() }})
+	r := do(client, request(t, "POST", srv.URL, streamOf("pay")).WithContext(ctx))
+
+	require.NoError(t, r.err)
 	assert.Equal(t, "pay", r.body)
 }

@@ -56,7 +56,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, &Error{Record: Record{Reason: ReasonInvalid}, err: err}
 	}
 	start := timing.Now()
-	if !p.sendsAsIs(req) || t.conns.Wary(req) || p.flow.Watches(req.URL) {
+	sender := sendonce.Sender{Base: t.base, Hosts: t.hosts}
+	if !p.sendsAsIs(req) || sender.NeedsUpload(req) || t.conns.Wary(req) || p.flow.Watches(req.URL) {
 		c := newCall(t, p, req, start)
 		c.prepare()
 		if !c.turns.await(nil) {
@@ -66,7 +67,6 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 
 	// An ordinary call has no state until it fails.
-	sender := sendonce.Sender{Base: t.base, Hosts: t.hosts}
 	resp, unsent, err := sender.Send(req)
 	if err == nil && p.plainAnswer(resp) && !p.flow.Wants(req.URL, resp, start) {
 		watchForBreak(t, p, req, req, resp)

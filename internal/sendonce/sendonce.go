@@ -52,6 +52,16 @@ type Sender struct {
 	Prove bool
 }
 
+// NeedsUpload reports whether req could be lost without an Upload. An HTTP/2 connection may
+// go out of use just as it is chosen, and net/http then closes the stream that it has not read.
+func (s *Sender) NeedsUpload(req *http.Request) bool {
+	if req.GetBody != nil || !replay.Has(req) {
+		return false
+	}
+	major, _ := s.Hosts.Version(req.URL)
+	return major == 2
+}
+
 // Send returns a response with a body, or an error. unsent says that no server can
 // have acted on the request.
 func (s *Sender) Send(req *http.Request) (resp *http.Response, unsent bool, err error) {
