@@ -64,7 +64,8 @@ type route struct {
 	policy  *policy
 }
 
-// checkRoutes returns an error for each route among opts that earlier ones leave no request.
+// checkRoutes returns an error for each route among opts that earlier ones leave no request,
+// and for each that can match none of the route around it.
 func checkRoutes(opts []Option) error {
 	var errs []error
 	var earlier routematch.Earlier
@@ -77,6 +78,12 @@ func checkRoutes(opts []Option) error {
 		if taker, shadowed := earlier.Add(r); shadowed {
 			errs = append(errs, fmt.Errorf("WithRoute: route %q can never match, because %q comes first and takes its requests; "+
 				"put it inside that route", label(r), label(taker)))
+		}
+		for _, inner := range o.route.options {
+			if inner.route != nil && r.Excludes(routematch.Rule(inner.route.Route)) {
+				errs = append(errs, fmt.Errorf("WithRoute: route %q can never match, because no request of %q around it does; "+
+					"a PathPrefix is a whole one, from the first slash", label(routematch.Rule(inner.route.Route)), label(r)))
+			}
 		}
 	}
 	return errors.Join(errs...)

@@ -83,3 +83,20 @@ func TestPoolsAtOneLevelServeSideBySide(t *testing.T) {
 		assert.Equal(t, "a b c", r.Path())
 	})
 }
+
+func TestCheckReportsAnInnerRouteThatCanNeverMatch(t *testing.T) {
+	outer := rebound.Route{Host: "*.example.com:8443", PathPrefix: "/orders/{id}", Methods: []string{"GET", "PUT"}}
+	check := func(inner rebound.Route) error {
+		return rebound.Check(rebound.WithRoute(outer, rebound.WithRoute(inner)))
+	}
+	for _, inner := range []rebound.Route{
+		{PathPrefix: "/search"}, {Methods: []string{"POST"}}, {Host: "example.org"}, {Host: "a.example.com:80"},
+	} {
+		require.ErrorContains(t, check(inner), "can never match", inner)
+	}
+	for _, inner := range []rebound.Route{
+		{}, {PathPrefix: "/orders/7/export"}, {PathPrefix: "/{kind}/"}, {Methods: []string{"put", "POST"}}, {Host: "a.example.com"}, {Host: "*.com"},
+	} {
+		assert.NoError(t, check(inner), inner)
+	}
+}

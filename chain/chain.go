@@ -7,6 +7,7 @@ package chain
 
 import (
 	"bufio"
+	"context"
 	"io"
 	"net"
 	"net/http"
@@ -27,7 +28,9 @@ import (
 func Handler(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		marking := &writer{ResponseWriter: w, calls: spent.Flag{Context: req.Context()}}
-		next.ServeHTTP(marking, req.WithContext(&marking.calls))
+		inner := req.WithContext(&marking.calls)
+		defer func() { req.MultipartForm = inner.MultipartForm }() // net/http removes the files of this one
+		next.ServeHTTP(marking, inner)
 	})
 }
 
@@ -52,6 +55,13 @@ func (w *writer) FlushError() error { return http.NewResponseController(w.Respon
 
 func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	return http.NewResponseController(w.ResponseWriter).Hijack()
+}
+
+// CloseNotify is deprecated, but gin and others assert it.
+func (w *writer) CloseNotify() <-chan bool {
+	closed := make(chan bool, 1)
+	context.AfterFunc(w.calls.Context, func() { closed <- true })
+	return closed
 }
 
 func (w *writer) ReadFrom(r io.Reader) (int64, error) { return io.Copy(w.ResponseWriter, r) }

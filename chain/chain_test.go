@@ -5,6 +5,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -124,4 +126,40 @@ func TestAHandlerCanStillFlushAndHijack(t *testing.T) {
 
 	body, _ := io.ReadAll(resp.Body)
 	assert.Equal(t, "hi", string(body))
+}
+
+func TestTheFilesOfAFormAreRemoved(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("TMPDIR", dir)
+	files := func() int {
+		entries, _ := os.ReadDir(dir)
+		return len(entries)
+	}
+	srv := httptest.NewServer(chain.Handler(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
+		assert.NoError(t, req.ParseMultipartForm(0))
+		assert.Equal(t, 1, files())
+	})))
+	form := "--x\r\nContent-Disposition: form-data; name=f; filename=f\r\n\r\ntext\r\n--x--\r\n"
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, srv.URL, strings.NewReader(form))
+	require.NoError(t, err)
+	req.Header.Set("Content-Type", "multipart/form-data; boundary=x")
+
+	resp, err := srv.Client().Do(req)
+	require.NoError(t, err)
+	require.NoError(t, resp.Body.Close())
+	srv.Close()
+
+	assert.Zero(t, files())
+}
+
+func TestAHandlerHearsOfAClientThatLeaves(t *testing.T) {
+	ctx, leave := context.WithCancel(t.Context())
+	chain.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		notifier, ok := w.(interface{ CloseNotify() <-chan bool })
+		require.True(t, ok)
+		closed := notifier.CloseNotify()
+		assert.Empty(t, closed)
+		leave()
+		assert.True(t, <-closed)
+	})).ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil))
 }

@@ -75,3 +75,15 @@ func TestABatchThroughTheGatewayOnSockets(t *testing.T) {
 		}
 	}
 }
+
+func TestAnInnerRouteKeepsThePaceOfTheRouteAroundIt(t *testing.T) {
+	server := scripted(t, reboundtest.Step{Status: http.StatusGatewayTimeout, Delay: 20 * time.Millisecond})
+	g := start(t, oneRoute(t, server.URL, "max_attempts: 1, max_retry_after: 0s, routes: [{match: {methods: head}}]"), gateway.Config{})
+
+	resp := g.open(t, "GET", "/", nil)
+	for began := time.Now(); resp.StatusCode == http.StatusGatewayTimeout && time.Since(began) < patience; {
+		resp = g.open(t, "GET", "/", nil)
+	}
+
+	assert.Equal(t, http.StatusServiceUnavailable, g.open(t, "HEAD", "/", nil).StatusCode)
+}

@@ -51,8 +51,12 @@ func newTable(f *config.File, cfg Config) (*table, error) {
 	t.pool.TLSClientConfig = cfg.TLS.Clone()
 	t.h2c.Protocols = new(http.Protocols)
 	t.h2c.Protocols.SetUnencryptedHTTP2(true)
+	budgets := map[string][]rebound.Option{} // routes with the same endpoints keep one pace
 	for _, r := range routes {
-		t.routes = append(t.routes, t.newRoute(r, slices.Concat(common, f.RouteOptions(&r)), cfg))
+		if budgets[r.Outer.Name] == nil {
+			budgets[r.Outer.Name] = []rebound.Option{rebound.WithBudget(rebound.NewBudget(rebound.BudgetConfig{}))}
+		}
+		t.routes = append(t.routes, t.newRoute(r, slices.Concat(budgets[r.Outer.Name], common, f.RouteOptions(&r)), cfg))
 	}
 	return t, nil
 }

@@ -3,6 +3,7 @@ package routematch
 
 import (
 	"cmp"
+	"net"
 	"net/http"
 	"net/url"
 	"path"
@@ -83,6 +84,33 @@ func (r Rule) Covers(other Rule) bool {
 	e.Add(r)
 	_, covered := e.Add(other)
 	return covered
+}
+
+// Excludes reports whether no request can match both r and other.
+func (r Rule) Excludes(other Rule) bool {
+	listed := func(m string) bool { return method.Listed(other.Methods, m) }
+	if len(r.Methods) > 0 && len(other.Methods) > 0 && !slices.ContainsFunc(r.Methods, listed) {
+		return true
+	}
+	if r.Host != "" && other.Host != "" && !r.takesNameOf(other) && !other.takesNameOf(r) {
+		return true
+	}
+	a, b := r.segments(), other.segments()
+	for i := range min(len(a), len(b)) {
+		if a[i] != b[i] && !IsPlaceholder(a[i]) && !IsPlaceholder(b[i]) {
+			return true
+		}
+	}
+	return false
+}
+
+func (r Rule) segments() []string { return strings.Split(strings.TrimSuffix(r.PathPrefix, "/"), "/") }
+
+// takesNameOf reports whether r matches the host of other, at some port that both allow.
+func (r Rule) takesNameOf(other Rule) bool {
+	own, u := url.URL{Host: r.Host}, url.URL{Host: other.Host}
+	u.Host = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), own.Port()))
+	return r.matchesHost(&http.Request{URL: &u})
 }
 
 // Earlier is the rules that come before another. Its zero value has none.
