@@ -14,8 +14,8 @@ import (
 )
 
 func onXNet(t *testing.T, srv *h2test.Server) *http.Client {
-	base := &http2.Transport{TLSClientConfig: srv.Pool.TLSClientConfig}
-	t.Cleanup(base.CloseIdleConnections)
+	base := &http2.Transport{TLSClientConfig: srv.Pool.TLSClientConfig} //nolint:staticcheck // Deprecated, but programs still use it.
+	t.Cleanup(base.CloseIdleConnections)                                //nolint:staticcheck // As above.
 	return &http.Client{Transport: rebound.NewTransport(base)}
 }
 
