@@ -71,8 +71,14 @@ func TestACallThatTheBudgetStopsReturnsItsLastResponse(t *testing.T) {
 
 func TestACallToABusyDeadHostEndsWhenItsRetriesWouldHave(t *testing.T) {
 	got := play(t, storm.Storm{PerSecond: 100, For: 20 * time.Second, NewHost: storm.Always(storm.Status(503, storm.Latency))}, everySecond)
-	assert.Less(t, got.Slowest, 8*time.Second)
-	assert.Less(t, got.Took, 28*time.Second)
+	const (
+		schedule = 4 * (time.Second + storm.Latency) // until its fifth attempt would have left
+		news     = 3 * time.Second * 25 / 16         // it looks up at steps of a quarter, and once more if a probe is under way
+		lastTry  = storm.Latency + time.Second       // it may be the next probe itself, and then backs off
+		longest  = schedule + news + lastTry
+	)
+	assert.Less(t, got.Slowest, longest, "its schedule, the wait for news, and one attempt with its back-off")
+	assert.Less(t, got.Took, 20*time.Second+longest)
 }
 
 func TestALoggerDoesNotChangeACall(t *testing.T) {
@@ -127,6 +133,7 @@ func TestACallThatGetsNoTurnIsNeverSentAndSaysWhenToComeBack(t *testing.T) {
 		}))
 		client := &http.Client{Transport: transport}
 		get(t, client, anyURL)
+		get(t, client, anyURL) // the probe that confirms it
 		body := streamOf("never read")
 
 		r := do(client, request(t, "POST", anyURL+"?key=secret", body))
@@ -136,14 +143,13 @@ func TestACallThatGetsNoTurnIsNeverSentAndSaysWhenToComeBack(t *testing.T) {
 		assert.Equal(t, &rebound.RefusedError{Guard: "budget", Host: "service.test", RetryAfter: time.Hour, Err: rebound.ErrThrottled}, refusal)
 		assert.Equal(t, rebound.HostOutOfQuota, r.WaitedFor)
 		assert.Zero(t, r.took)
-		assert.EqualValues(t, 1, sent.Load())
+		assert.EqualValues(t, 2, sent.Load())
 		body.closedOnce(t)
 		assert.Equal(t, []rebound.Change{{Guard: "budget", Host: "service.test", State: "out_of_quota"}}, changes)
 		plan, err := transport.Explain(request(t, "GET", anyURL, nil))
 		require.NoError(t, err)
 		assert.Equal(t, rebound.HostOutOfQuota, plan.HostState)
 
-		time.Sleep(time.Second)
 		get(t, client, "http://service.test/other").is(t, 200, 1, rebound.ReasonAnswered) // which may have a quota of its own
 	})
 }

@@ -103,9 +103,12 @@ func (s *turns) report(t *try) {
 	var r flow.Result
 	if t != nil {
 		r = flow.Result{
-			Outcome: meaningForHost(t), Took: t.Duration, RetryAfter: t.RetryAfter, Quota: flow.QuotaOf(t.Response),
+			Outcome: meaningForHost(t), Took: t.Duration, RetryAfter: t.RetryAfter,
 			Abandoned: t.Outcome == OutcomeAborted && t.Duration >= flow.LongSilence && c.callerGone() == ReasonCanceled,
 			Elsewhere: t.elsewhere, Once: c.policy.maxAttempts == 1 || c.policy.permission(c.req) == "" && c.policy.allowWhen == nil,
+		}
+		if otherServers := t.elsewhere || t.repeatUnsent; !otherServers {
+			r.Quota = flow.QuotaOf(t.Response) // one endpoint does not speak for a pool
 		}
 	}
 	if c.resume && r.Outcome == flow.Answered {

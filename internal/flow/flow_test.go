@@ -66,7 +66,7 @@ func TestAnAnswerThatWasOvertakenDoesNotRaiseTheQuota(t *testing.T) {
 		newer.Done(left(0))
 		older.Done(left(7))
 
-		assert.False(t, begin(c).Wait(Ask{}).Granted)
+		assert.Equal(t, OutOfQuota, c.StateFor(older.req))
 	})
 }
 

@@ -43,6 +43,7 @@ type flight struct {
 	retry int     // which retry it is, or zero if the call has not failed in this lane
 	after Outcome // the failure that it is a retry of
 	early bool    // an answer released it ahead of the pace
+	check *check  // of the quota, if it left when nothing was said to be left
 
 	place     *list.Element // in lane.unsettled
 	accepted  bool
@@ -62,7 +63,7 @@ func (l *lane) waiting() int { return l.firsts.Len() + l.repeats.Len() }
 
 // over reports whether nothing would be lost with l.
 func (l *lane) over() bool {
-	return l.waiting() == 0 && l.now() >= max(l.keepUntil, l.quota.resetAt) && (!l.health.silent || l.open == 0)
+	return l.waiting() == 0 && l.now() >= max(l.keepUntil, l.quota.keepUntil()) && (!l.health.silent || l.open == 0)
 }
 
 func (l *lane) state(now time.Duration) State {
@@ -82,7 +83,7 @@ func (l *lane) state(now time.Duration) State {
 // due returns the earliest time at which w may be sent, as things stand, and
 // whether it would go as a probe.
 func (l *lane) due(w *waiter, now time.Duration) (at time.Duration, probe bool) {
-	at = max(l.pace.due(now), l.quota.due(l.open))
+	at = max(l.pace.due(now), min(l.quota.due(l.open), l.quota.probeDue(w, now)))
 	if !l.alone(w) {
 		at = max(at, l.window.due(l.lastSend, l.open))
 	}
@@ -105,7 +106,7 @@ func (l *lane) admit(w *waiter, now time.Duration) {
 	}
 	l.open++
 	l.countProbe(now)
-	w.flight = &flight{lane: l, sent: now, retry: w.retry, after: w.call.last, early: l.pace.spend(now)}
+	w.flight = &flight{lane: l, sent: now, retry: w.retry, after: w.call.last, early: l.pace.spend(now), check: l.quota.spend(w, now)}
 }
 
 // launch notes that f is leaving, which may be later than it was admitted.
@@ -157,6 +158,9 @@ func (l *lane) record(c *Call, f *flight, r Result) {
 		l.open--
 	}
 	took, callerGone := now-f.sent, c.req.Context().Err() != nil
+	if f.check != nil {
+		l.judgeQuota(f.check, r, now)
+	}
 	l.quota.update(r.Quota, c.req.URL.Path, f.sent, now)
 
 	switch {

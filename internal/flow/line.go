@@ -72,13 +72,12 @@ func (l *lane) wait(c *Call, ask Ask, turn *Turn) *flight {
 	now := l.now()
 	ask.Limit -= turn.Waited
 	w := l.newWaiter(c, ask, now)
-	quotaOutlasts := l.quota.spentUntil() > max(w.until, now)
 
 	switch {
 	case c.elsewhere && !l.health.silent, // a healthy endpoint does not wait for a sick one
-		quotaOutlasts && !l.quota.covers(c.req.URL.Path) && now-l.lastSend >= longestHold:
+		l.quota.probeDue(w, now) <= now:
 		l.admit(w, now)
-	case quotaOutlasts:
+	case l.quota.refuses(w, now):
 	case w.retry > 0 && l.retries.futile(c.last, w.retry) && !l.health.suspect() && !l.pace.on() && l.retries.spares(now) < 1:
 	case l.waiting() >= MaxWaiting:
 		turn.Full = true

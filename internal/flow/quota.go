@@ -13,6 +13,9 @@ import (
 // above zero because those under way when the count begins are not known.
 const lowQuota = 500
 
+// quotaMemory bounds how long a figure, or the distrust of one, outlasts the last news of it.
+const quotaMemory = time.Hour
+
 // QuotaOf returns the quota that resp, which may be nil, shows to be running low.
 func QuotaOf(resp *http.Response) retryafter.Quota {
 	if resp == nil {
@@ -28,11 +31,16 @@ type quota struct {
 	resetAt time.Duration // zero when there is no figure
 	counted bool          // it takes in every attempt that is older than the lane
 	section string        // of the path whose response gave it
+
+	checks        [2]check      // of the figure for its own section, and for the others
+	distrustUntil time.Duration // no figure is taken before then
 }
 
 func (q *quota) update(heard retryafter.Quota, path string, sent, now time.Duration) {
 	expired := now >= q.resetAt
 	switch {
+	case now < q.distrustUntil:
+		return
 	case heard.Reset <= 0:
 		if expired && sent >= q.resetAt || q.Gradual && sent >= q.heardAt && q.covers(path) {
 			*q = quota{} // there is plenty again
@@ -42,6 +50,9 @@ func (q *quota) update(heard retryafter.Quota, path string, sent, now time.Durat
 		return // about a period that is over
 	case !expired && sent < q.heardAt && heard.Remaining >= q.Remaining:
 		return // answers overtake each other, and this one may be the older
+	}
+	if expired || heard.Remaining > 0 {
+		q.checks = [2]check{}
 	}
 	heard.Limit = max(cmp.Or(heard.Limit, q.Limit), heard.Remaining+1)
 	if s := section(path); s != q.section {
@@ -72,7 +83,12 @@ func (q *quota) due(open int) time.Duration {
 // attempts under way bring.
 func (q *quota) spentUntil() time.Duration { return q.due(0) }
 
-// covers reports whether the figure surely holds for path. A host may keep several
+// keepUntil returns when the lane may forget all of this.
+func (q *quota) keepUntil() time.Duration {
+	return max(min(q.resetAt, q.heardAt+quotaMemory), q.distrustUntil)
+}
+
+// covers reports whether the figure is likely to hold for path. A host may keep several
 // quotas, as GitHub does for /search, /graphql and the rest.
 func (q *quota) covers(path string) bool { return section(path) == q.section }
 

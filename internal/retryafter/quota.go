@@ -2,6 +2,7 @@ package retryafter
 
 import (
 	"net/http"
+	"strings"
 	"time"
 )
 
@@ -38,16 +39,24 @@ func HasQuota(h http.Header) bool {
 }
 
 // QuotaOf returns the quota in h. It runs for healthy hosts, so it allocates nothing
-// unless fewer than below requests are left, and ignores a quota that has more.
+// unless fewer than below requests are left, and ignores a quota that has more. It
+// also ignores one that a cache has kept, and the ways of saying that there is no
+// limit: a negative remainder, and a limit of zero or less.
 func QuotaOf(h http.Header, below int) (q Quota) {
+	if age, _ := firstNumber(h, "Age"); age > 0 {
+		return Quota{}
+	}
 	for _, names := range quotaHeaders {
 		left, known := firstNumber(h, names.remaining)
 		if !known || left >= float64(below) {
 			continue
 		}
+		limit, limited := firstNumber(h, names.limit)
+		if limited && limit == 0 || strings.HasPrefix(strings.TrimSpace(h[names.remaining][0]), "-") {
+			continue
+		}
 		var reset longestWait
 		if reset.read(h, names.reset, parseWaits); reset.wait > 0 {
-			limit, _ := firstNumber(h, names.limit)
 			return Quota{Remaining: int(left), Limit: int(min(limit, 1<<30)), Reset: reset.wait, Gradual: names.gradual}
 		}
 	}
