@@ -14,8 +14,11 @@ import (
 // successfulCalls are calls to a base that allocates nothing, and answers with body.
 func successfulCalls(tb testing.TB, body io.ReadCloser, length int64) map[string]func() {
 	resp := &http.Response{StatusCode: 200, ProtoMajor: 2, Header: header("Content-Type", "application/json", "Date", "Sat, 01 Jan 2000 00:00:00 GMT"), ContentLength: length}
-	base := baseFunc(func(*http.Request) (*http.Response, error) {
-		resp.Body = body
+	base := baseFunc(func(req *http.Request) (*http.Response, error) {
+		resp.Body, resp.ProtoMajor = body, 2
+		if req.URL.Host == "http1.test" { // over HTTP/2 a stream must be watched, or it could be lost
+			resp.ProtoMajor = 1
+		}
 		return resp, nil
 	})
 	room := make([]byte, 1000)
@@ -35,7 +38,7 @@ func successfulCalls(tb testing.TB, body io.ReadCloser, length int64) map[string
 	return map[string]func(){
 		"GET":                     call(plain, plainGet),
 		"PUT with GetBody":        call(plain, request(tb, "PUT", anyURL, strings.NewReader("data"))),
-		"POST of a stream":        call(plain, request(tb, "POST", anyURL, streamOf("data"))),
+		"POST of a stream":        call(plain, request(tb, "POST", "http://http1.test", streamOf("data"))),
 		"on a route":              call(routed, plainGet),
 		"with a kept override":    call(plain, plainGet.WithContext(rebound.Override(tb.Context(), rebound.WithMaxAttempts(9)))),
 		"while another host ails": call(rebound.NewTransport(base, budget), plainGet),

@@ -2,13 +2,11 @@ package rebound
 
 import (
 	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/rebound/rebound/internal/flow"
 	"github.com/rebound/rebound/internal/hostkey"
 	"github.com/rebound/rebound/internal/method"
-	"github.com/rebound/rebound/internal/neterr"
 	"github.com/rebound/rebound/internal/timing"
 )
 
@@ -116,26 +114,6 @@ func (s *turns) report(t *try) {
 	}
 	s.flow.Done(r)
 	s.announce()
-}
-
-// meaningForHost sorts a result by what it says about the load on the host.
-func meaningForHost(t *try) flow.Outcome {
-	const cloudflareTimeout, overloaded = 524, 529
-	switch status := t.StatusCode; {
-	case t.Outcome == OutcomeAnswered:
-		return flow.Answered
-	case t.Outcome == OutcomeAborted && t.sent && t.call.callerGone() == ReasonDeadline:
-		return flow.Expired
-	case t.Outcome != OutcomeTransient:
-		return flow.Unknown
-	case status == http.StatusTooManyRequests, status == http.StatusForbidden && t.RetryAfter > 0:
-		return flow.TooMany
-	case status == http.StatusServiceUnavailable, status == overloaded:
-		return flow.Busy
-	case status == http.StatusGatewayTimeout, status == cloudflareTimeout, t.errorKind == neterr.Timeout:
-		return flow.TimedOut
-	}
-	return flow.Failed
 }
 
 func (s *turns) announce() {

@@ -76,13 +76,15 @@ func TestUploadsCrossALinkThatMends(t *testing.T) {
 				eachProtocol(t, reboundtest.Step{}, func(t *testing.T, srv *reboundtest.Server) {
 					proxy, url := throughToxiproxy(t, srv, `{"name":"fault",`+toxic+`}`)
 					mend := sync.OnceFunc(func() { assert.NoError(t, proxy.Toxics.RemoveToxic(t.Context(), "fault")) })
-					rt := rebound.NewTransport(srv.Transport(), quick, rebound.WithAttemptTimeout(2*time.Second),
-						rebound.WithListener(rebound.Listener{OnRetry: func(context.Context, rebound.Attempt, time.Duration) { mend() }}))
+					var record rebound.Record
+					rt := rebound.NewTransport(srv.Transport(), quick, rebound.WithAttemptTimeout(2*time.Second), rebound.WithListener(rebound.Listener{
+						OnRetry: func(context.Context, rebound.Attempt, time.Duration) { mend() },
+						OnDone:  func(_ context.Context, r rebound.Record) { record = r },
+					}))
 					body := content[:1<<20]
 
 					resp, err := rt.RoundTrip(newRequest(method, url, io.MultiReader(bytes.NewReader(body))))
 
-					record := rebound.RecordOf(resp, err)
 					if method == http.MethodPost {
 						assert.Equal(t, rebound.ReasonUnsafe, record.Reason)
 						assert.LessOrEqual(t, len(srv.Requests()), 1)

@@ -22,12 +22,13 @@ func TestARequestThatASpentQuotaHoldsBackGets429(t *testing.T) {
 	server := scripted(t, reboundtest.Step{Header: http.Header{"Ratelimit": {`"api";r=0;t=3600`}}})
 	g := start(t, oneRoute(t, server.URL, ""), gateway.Config{})
 	g.get(t, "/")
+	g.get(t, "/") // the probe that confirms it
 
 	resp := g.open(t, "POST", "/", nil)
 
 	assert.Equal(t, http.StatusTooManyRequests, resp.StatusCode)
 	assert.Regexp(t, `^3[56]\d\d$`, resp.Header.Get("Retry-After"))
-	assert.Len(t, server.Requests(), 1)
+	assert.Len(t, server.Requests(), 2)
 }
 
 func TestARequestThatAnOverloadHoldsBackGets503(t *testing.T) {

@@ -65,11 +65,13 @@ func (c *consumer) Claim(ctx context.Context, admit func(host string) bool) ([]q
 	var taken []row
 	var until time.Time
 	token, answers := rand.Int64(), admissions{admit, map[string]int{}}
+	most := maxClaimsWhenFull
 	err := c.store.writer.writeThrough(ctx, func(w *writer) {
 		taken, until = nil, w.clock.at.Add(leaseTime)
 		picked := c.pick(w, w.clock.now.UnixMicro(), answers.fromTheStart())
 		if w.full {
-			picked = picked[:min(len(picked), maxClaimsWhenFull)]
+			picked = picked[:min(len(picked), most)]
+			most = max(most/2, 1) // if this runs again, that many did not fit
 		}
 		for _, seq := range picked {
 			var r row
