@@ -143,7 +143,7 @@ func TestAHostThatAnsweredInHTTP1MayYetSpeakHTTP2(t *testing.T) {
 
 func TestOverHTTP2APostWithNoBodyKeepsItsLengthAndCanBeCancelled(t *testing.T) {
 	srv := h2.serve(t, ok, ok, step{Delay: time.Minute})
-	client := clientOf(srv)
+	client := clientOf(srv, rebound.WithBudget(nil)) // which would stop sending to a host that lets all time out
 	for i := range 2 {
 		do(client, request(t, "POST", srv.URL, nil)).is(t, 200, 1, rebound.ReasonAnswered)
 		assert.Equal(t, "0", srv.Requests()[i].Header.Get("Content-Length"))
