@@ -156,7 +156,9 @@ func TestAHandlerHearsOfAClientThatLeaves(t *testing.T) {
 	ctx, leave := context.WithCancel(t.Context())
 	chain.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		notifier, ok := w.(interface{ CloseNotify() <-chan bool })
-		require.True(t, ok)
+		if !assert.True(t, ok) {
+			return
+		}
 		closed := notifier.CloseNotify()
 		assert.Empty(t, closed)
 		leave()

@@ -46,7 +46,7 @@ func hangUpAfter(d time.Duration) func() (context.Context, context.CancelFunc) {
 
 func TestCallersWhoLeaveCostNoTurns(t *testing.T) {
 	for name, newContext := range map[string]func() (context.Context, context.CancelFunc){
-		"hang up":  hangUpAfter(s),
+		"hang up":  hangUpAfter(s + time.Microsecond), // never at the very instant of a turn
 		"deadline": func() (context.Context, context.CancelFunc) { return context.WithTimeout(context.Background(), s) },
 	} {
 		for _, offered := range []int{22, 40, 200} {

@@ -15,9 +15,13 @@ import (
 
 // The types of record, and the codes of an answer.
 const (
-	TypeA, TypeAAAA, TypeSRV = 1, 28, 33
+	TypeA    = 1
+	TypeAAAA = 28
+	TypeSRV  = 33
 
-	Success, ServerFailure, NoSuchName = 0, 2, 3
+	Success       = 0
+	ServerFailure = 2
+	NoSuchName    = 3
 )
 
 // Resolver answers each query with a code and the data of its records. The name ends in a dot.
