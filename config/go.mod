@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/agnivade/levenshtein v1.2.2
 	github.com/dustin/go-humanize v1.1.0
-	github.com/rebound/rebound v0.0.0-20270102201244-b0b91be9b997
+	github.com/rebound/rebound v0.0.0-20270102202931-af9a48abfe77
 	github.com/stretchr/testify v1.12.1
 	go.yaml.in/yaml/v3 v3.0.6
 	golang.org/x/net v0.64.0

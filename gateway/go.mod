@@ -3,9 +3,9 @@ module github.com/rebound/rebound/gateway
 go 1.26.0
 
 require (
-	github.com/rebound/rebound v0.0.0-20270102201244-b0b91be9b997
-	github.com/rebound/rebound/config v0.0.0-20270102201244-b0b91be9b997
-	github.com/rebound/rebound/otelrebound v0.0.0-20270102201244-b0b91be9b997
+	github.com/rebound/rebound v0.0.0-20270102202931-af9a48abfe77
+	github.com/rebound/rebound/config v0.0.0-20270102202931-af9a48abfe77
+	github.com/rebound/rebound/otelrebound v0.0.0-20270102202931-af9a48abfe77
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 	golang.org/x/net v0.64.0
