@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -33,6 +34,9 @@ func Load(path string) (*File, error) {
 	}
 	return Parse(path, data)
 }
+
+// Reload is [Load] for a program that already runs on f.
+func (f *File) Reload(path string) (*File, error) { return Load(path) }
 
 // Parse is [Load] for a file that is in memory. Errors call it name.
 func Parse(name string, data []byte) (*File, error) {
@@ -83,6 +87,14 @@ func (f *File) Options() []rebound.Option {
 // Routes returns the routes in the order of the file, each after those inside it, for a
 // program that chooses among them itself, as the gateway does.
 func (f *File) Routes() []Route { return slices.Clone(f.routes) }
+
+// CheckGateway reports why a gateway could not serve f, though a client can use it.
+func (f *File) CheckGateway() error {
+	if !slices.ContainsFunc(f.routes, func(r Route) bool { return r.HasEndpoints }) {
+		return errors.New("no route has endpoints, so there is nowhere to send a request")
+	}
+	return nil
+}
 
 // RouteOptions returns the options of a transport that serves r alone: the file's
 // defaults, and over them the settings of r for every request. Requests reach the

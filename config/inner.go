@@ -38,6 +38,7 @@ func (r *Route) innerKeys(l *level) keys {
 		"match":     func(v value) { v.block(match) },
 		"routes":    func(v value) { v.failf("routes nest one deep; list these beside this route, before it") },
 		"endpoints": outerOnly, "srv": outerOnly, "dns": outerOnly, "failover": outerOnly, "strip_prefix": outerOnly, "h2c": outerOnly,
+		"preserve_host": outerOnly,
 	})
 	return k
 }

@@ -35,6 +35,13 @@ type Route struct {
 	StripPrefix bool
 	H2C         bool
 
+	// PreserveHost has the gateway pass the client's Host header on to the endpoints.
+	PreserveHost bool
+
+	// TrustIdempotencyKey lets the gateway repeat a POST or PATCH because its client
+	// gave it an Idempotency-Key. Only the operator knows whether the endpoints honour one.
+	TrustIdempotencyKey bool
+
 	schedule   schedule
 	served     []rebound.Option // the route's own settings, with a pool that answers to its name
 	forClients []address
@@ -88,6 +95,9 @@ func (r *Route) keys(l *level, s *service) keys {
 		"strip_prefix": set(&r.StripPrefix, value.boolean),
 		"h2c":          set(&r.H2C, value.boolean),
 		"routes":       func(value) {}, // they build on the whole route
+
+		"preserve_host":         set(&r.PreserveHost, value.boolean),
+		"trust_idempotency_key": set(&r.TrustIdempotencyKey, value.boolean),
 	}
 	maps.Copy(k, l.keys())
 	return k
@@ -144,6 +154,9 @@ func (r *Route) read(v value, l *level) (given map[string]value) {
 	}
 	if r.H2C && (!r.HasEndpoints || s.usesTLS) {
 		given["h2c"].failf("it needs http:// endpoints; with https://, HTTP/2 is negotiated without it")
+	}
+	if r.PreserveHost && !r.HasEndpoints {
+		given["preserve_host"].failf("without endpoints a request keeps its host anyway; add endpoints, or remove it")
 	}
 	if block, ok := given["failover"]; ok && !r.HasEndpoints {
 		block.failf("the route has no endpoints to fail over to; add endpoints, or remove it")

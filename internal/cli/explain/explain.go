@@ -55,6 +55,9 @@ A URL that is only a path stands for a request to "rebound proxy".`,
 			e.routes = e.file.Routes()
 			if len(args) == 0 {
 				fmt.Fprintf(&e.out, "%s is valid.\n", redact.Printable(path))
+				if err := e.file.CheckGateway(); err != nil {
+					fmt.Fprintf(&e.out, "rebound proxy could not serve it: %v.\n", err)
+				}
 				err = e.everyRoute()
 			} else {
 				err = e.oneRequest(cmd, &described, args)
