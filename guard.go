@@ -2,6 +2,7 @@ package rebound
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/http"
 	"reflect"
@@ -63,9 +64,15 @@ func (s Stage) String() string {
 // that are given at one level stand side by side, each for its own service. A guard
 // keeps its state in itself, so those who are given the same one share it.
 //
+// It takes both results of a constructor, as in WithGuard(breaker.New(cfg)). An error
+// makes the option invalid, so [Check] reports it with all the others.
+//
 // If g has a method MaxAttempts() int with a result above zero, the option also
 // acts as [WithMaxAttempts] with that number.
-func WithGuard(g Guard) Option {
+func WithGuard(g Guard, errs ...error) Option {
+	if err := errors.Join(errs...); err != nil {
+		return invalid("WithGuard", "%w", err)
+	}
 	if v := reflect.ValueOf(g); g == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		return invalid("WithGuard", "the guard is nil")
 	}

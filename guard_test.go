@@ -17,6 +17,7 @@ import (
 	"github.com/rebound/rebound/breaker"
 	"github.com/rebound/rebound/bulkhead"
 	"github.com/rebound/rebound/internal/guardtest"
+	"github.com/rebound/rebound/reboundtest"
 )
 
 type guardSend = func(*http.Request, rebound.Next) rebound.Attempt
@@ -55,6 +56,18 @@ func TestAGuardMustExistAndHaveAStage(t *testing.T) {
 	assert.ErrorContains(t, rebound.Check(rebound.WithGuard((*customGuard)(nil))), "WithGuard: the guard is nil")
 	assert.ErrorContains(t, rebound.Check(withCustomGuard(0, nil)), "WithGuard: 0 is not a stage")
 	assert.ErrorContains(t, rebound.Check(rebound.WithoutGuard(0)), "WithoutGuard: 0 is not a stage")
+}
+
+func TestTheErrorOfAGuardsConstructorFailsCheckAndEveryRequest(t *testing.T) {
+	bad := rebound.WithGuard((*customGuard)(nil), assert.AnError)
+	server := reboundtest.NewServer()
+	defer server.Close()
+
+	_, err := rebound.NewClient(bad).Get(server.URL)
+
+	assert.ErrorIs(t, err, assert.AnError)
+	assert.Empty(t, server.Requests())
+	assert.ErrorIs(t, rebound.Check(rebound.WithRoute(rebound.Route{}, bad)), assert.AnError)
 }
 
 func TestAGuardCannotSendOneAttemptTwice(t *testing.T) {

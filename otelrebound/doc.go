@@ -1,7 +1,8 @@
 // Package otelrebound reports what a rebound transport does to OpenTelemetry.
 //
-// A [Telemetry] gives the options that count and trace a transport's attempts,
-// and [Telemetry.Observe] adds gauges for the state of its budget and guards.
+// [NewClient] returns a client with all its metrics and traces. For a base transport
+// of your own, a [Telemetry] gives the options that count and trace attempts, and
+// [Telemetry.Observe] adds gauges for the state of the budget and guards.
 // docs/observability.md lists the metrics.
 //
 // Each attempt is an HTTP client span, as the semantic conventions ask, with
