@@ -2,18 +2,15 @@ package proxy
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"net/http"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
 	"go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/trace/noop"
 
+	"github.com/rebound/rebound/internal/cli/daemon"
 	"github.com/rebound/rebound/otelrebound"
 )
 
@@ -26,7 +23,6 @@ type adminServer struct {
 // startAdmin reports the proxy healthy until ctx ends, and draining from then on.
 func startAdmin(ctx context.Context, address string, log *slog.Logger) (*adminServer, error) {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry),
 		otelprometheus.WithoutScopeInfo(), otelprometheus.WithoutTargetInfo())
 	if err != nil {
@@ -42,29 +38,10 @@ func startAdmin(ctx context.Context, address string, log *slog.Logger) (*adminSe
 		return nil, err
 	}
 
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		if ctx.Err() != nil {
-			http.Error(w, "draining", http.StatusServiceUnavailable)
-			return
-		}
-		fmt.Fprintln(w, "ok")
-	})
-	listener, err := listenOn("--admin", address)
+	server, err := daemon.ServeAdmin(ctx, address, registry, log)
 	if err != nil {
 		return nil, err
 	}
-	server := &http.Server{
-		Handler:        mux,
-		MaxHeaderBytes: 16 << 10,
-		ReadTimeout:    30 * time.Second,
-		WriteTimeout:   30 * time.Second,
-		IdleTimeout:    2 * time.Minute,
-		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-	}
-	go func() { _ = server.Serve(listener) }()
-	log.Info("serving health and metrics", "admin", listener.Addr().String())
 	return &adminServer{server, telemetry}, nil
 }
 

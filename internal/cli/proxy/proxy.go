@@ -6,11 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
-	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -18,6 +14,7 @@ import (
 	"github.com/rebound/rebound/config"
 	"github.com/rebound/rebound/gateway"
 	"github.com/rebound/rebound/internal/cli"
+	"github.com/rebound/rebound/internal/cli/daemon"
 	"github.com/rebound/rebound/internal/cli/exit"
 	"github.com/rebound/rebound/internal/proxypool"
 )
@@ -59,9 +56,8 @@ func (p *command) run(cmd *cobra.Command, _ []string) error {
 	if p.cfg.ClientTimeout <= 0 || p.cfg.DrainTimeout <= 0 {
 		return exit.Errorf(exit.Usage, "--client-timeout and --drain-timeout must be above zero")
 	}
-	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP)
-	defer signal.Stop(hangups)
+	hangups, stop := daemon.Hangups()
+	defer stop()
 
 	out := newBatchWriter(cmd.ErrOrStderr())
 	defer out.flush()
@@ -82,7 +78,7 @@ func (p *command) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	listener, err := listenOn("--listen", p.listen)
+	listener, err := daemon.Listen("--listen", p.listen)
 	if err != nil {
 		return err
 	}
@@ -123,25 +119,5 @@ func (p *command) reload(g *gateway.Gateway, log *slog.Logger) {
 	if err == nil {
 		err = g.Reload(file)
 	}
-	if err != nil {
-		log.Error("reload failed; the old configuration stays in force", "error", err)
-		return
-	}
-	log.Info("reloaded", "file", p.path)
-}
-
-// listenOn takes an address with no host to be on loopback. Serving the network
-// has to be asked for by name.
-func listenOn(flag, address string) (net.Listener, error) {
-	if port := strings.TrimPrefix(address, ":"); port != "" && !strings.ContainsAny(port, ":.") {
-		address = "127.0.0.1:" + port
-	}
-	if _, port, err := net.SplitHostPort(address); err != nil || port == "" {
-		return nil, exit.Errorf(exit.Usage, "%s wants a port or host:port, such as 127.0.0.1:8080, not %q", flag, address)
-	}
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", flag, err)
-	}
-	return listener, nil
+	daemon.LogReload(log, p.path, err)
 }
