@@ -101,6 +101,11 @@ func (c cost) speed(base cost) float64 {
 	return median(ratios)
 }
 
+// added formats the time and the allocations that x has beyond those of c.
+func (c cost) added(x cost) string {
+	return fmt.Sprintf("%.0f (%.0f)", x.ns-c.ns, max(x.allocs-c.allocs, 0))
+}
+
 // A table prints aligned rows when its test or benchmark ends.
 type table struct{ *tabwriter.Writer }
 

@@ -1,10 +1,9 @@
 package bench
 
 import (
-	"context"
-	"io"
+	"fmt"
 	"net/http"
-	"sync/atomic"
+	"slices"
 	"testing"
 	"time"
 
@@ -60,50 +59,42 @@ func guardPairs(b *testing.B) []guardPair {
 		}))})
 }
 
-// BenchmarkGuards times a call that succeeds on a base that costs nothing, so all
-// of the time and the allocations are added by the client. Like ours, the client
-// "failsafe" has a retry policy around the feature; "failsafe alone" has none.
-// failsafe-go has no failover.
-//
-//	go test -run '^$' -bench Guards
+// entrants returns the base alone, rebound, and failsafe-go with a retry policy around the
+// feature, as rebound has, and with none. failsafe-go has no failover.
+func (p guardPair) entrants() []entrant {
+	base := newFreeBase(nil)
+	through := func(name string, rt http.RoundTripper) entrant {
+		return entrant{name, func() func() {
+			req := newRequest(http.MethodGet, "http://service.test/orders/7", nil)
+			req.Header.Set("Accept", "application/json")
+			return func() { mustSucceed(rt, req) }
+		}}
+	}
+	entrants := []entrant{through(bare.name, base), through(ours.name, rebound.NewTransport(base, p.ours...))}
+	if p.theirs == nil {
+		return entrants
+	}
+	retrying := append([]guardPolicy{failsafehttp.NewRetryPolicyBuilder().WithMaxAttempts(attempts).Build()}, p.theirs...)
+	return append(entrants, through(failsafeGo.name, failsafehttp.NewRoundTripper(base, retrying...)),
+		through(failsafeAlone.name, failsafehttp.NewRoundTripper(base, p.theirs...)))
+}
+
+var failsafeAlone = client{name: "failsafe-go with no retries"}
+
+// BenchmarkGuards measures what each guard adds to a GET that succeeds.
 func BenchmarkGuards(b *testing.B) {
+	clients := []client{ours, failsafeGo, failsafeAlone}
+	out := newTable(b, "Added to a free base: ns (allocations). Ratio: rebound to failsafe-go.",
+		slices.Concat([]string{"guard"}, names(clients), []string{"ratio"})...)
 	for _, p := range guardPairs(b) {
-		b.Run(p.name+"/rebound", func(b *testing.B) { guardCalls(b, rebound.NewTransport(new(guardBase), p.ours...)) })
-		if p.theirs == nil {
-			continue
-		}
-		retrying := append([]guardPolicy{failsafehttp.NewRetryPolicyBuilder().WithMaxAttempts(5).Build()}, p.theirs...)
-		b.Run(p.name+"/failsafe", func(b *testing.B) { guardCalls(b, failsafehttp.NewRoundTripper(new(guardBase), retrying...)) })
-		b.Run(p.name+"/failsafe alone", func(b *testing.B) { guardCalls(b, failsafehttp.NewRoundTripper(new(guardBase), p.theirs...)) })
+		b.Run(p.name, func(b *testing.B) {
+			results := compare(p.entrants(), 1, 41, 5*time.Millisecond)
+			base, ratio := results[0], "-"
+			if peer, ok := results.of(failsafeGo); ok {
+				ratio = fmt.Sprintf("%.2f", (results[1].ns-base.ns)/(peer.ns-base.ns))
+			}
+			b.ReportMetric(results[1].ns-base.ns, "ns/op")
+			out.row(slices.Concat([]string{p.name}, results.cells(clients, base.added), []string{ratio})...)
+		})
 	}
 }
-
-func guardCalls(b *testing.B, rt http.RoundTripper) {
-	req, err := http.NewRequestWithContext(context.Background(), http.MethodGet, "http://service.test/orders/7", nil)
-	require.NoError(b, err)
-	req.Header.Set("Accept", "application/json")
-	b.ReportAllocs()
-	for b.Loop() {
-		resp, err := rt.RoundTrip(req)
-		if err != nil {
-			b.Fatal(err)
-		}
-		resp.Body.Close()
-	}
-}
-
-// guardBase allocates its responses in advance. It has several, for the rare
-// hedge that a stall of the machine sets off.
-type guardBase struct {
-	responses [64]http.Response
-	served    atomic.Uint64
-}
-
-func (g *guardBase) RoundTrip(req *http.Request) (*http.Response, error) {
-	resp := &g.responses[g.served.Add(1)%uint64(len(g.responses))]
-	*resp = http.Response{StatusCode: http.StatusOK, Body: g, Request: req}
-	return resp, nil
-}
-
-func (*guardBase) Read([]byte) (int, error) { return 0, io.EOF }
-func (*guardBase) Close() error             { return nil }
