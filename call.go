@@ -39,8 +39,8 @@ type call struct {
 	history history
 }
 
-func newCall(t *Transport, p *policy, req *http.Request, start time.Duration) *call {
-	c := &call{transport: t, policy: p, caller: req, req: req, start: start}
+func newCall(p *policy, req *http.Request, start time.Duration) *call {
+	c := &call{transport: p.transport, policy: p, caller: req, req: req, start: start}
 	c.turns = turns{call: c, flow: p.flow.Begin(req)}
 	return c
 }
@@ -159,7 +159,7 @@ func (c *call) finish(final *try, reason Reason) (resp *http.Response, err error
 			record = c.conclude(final, reason)
 		}
 		resp = final.Response // only now, since a listener's preview may replace it
-		watchForBreak(c.transport, c.policy, c.caller, final.Request, resp)
+		c.policy.watchForBreak(c.caller, final.Request, resp)
 		if worthKeeping {
 			tag.Attach(resp, c.caller, record)
 		} else if recordIn(resp, nil) == nil {

@@ -44,12 +44,13 @@ type policy struct {
 	generateKeys  bool
 	resume        bool
 
-	featureless  bool     // no feature has work to do on an attempt that succeeds
+	featureless  bool // no feature has work to do on an attempt that succeeds
+	thisLevel    level
 	route        string   // the name of the route that this policy serves
 	routes       []*route // directly inside this level
 	innerOptions []Option // what transports further in may see of an override; nil: all
-	thisLevel    level
 	parent       *policy
+	transport    *Transport // whose policy this is
 	err          error
 }
 
@@ -69,8 +70,9 @@ var builtIn = policy{
 }
 
 // newPolicy returns the policy of a transport, with those of its routes.
-func newPolicy(opts []Option) *policy {
+func newPolicy(t *Transport, opts []Option) *policy {
 	base := builtIn
+	base.transport = t
 	base.budget, base.memory = NewBudget(BudgetConfig{}), spool.NewLimit(base.memory.Max)
 	base.flow = base.budget.control
 	return base.withRoutes(opts, false)

@@ -26,20 +26,19 @@ func WithResume(on bool) Option {
 
 // watchForBreak wraps the body of resp if it could go on after a break, or else if a
 // listener would want to hear of one. sent is req as its attempt sent it.
-func watchForBreak(t *Transport, p *policy, req, sent *http.Request, resp *http.Response) {
-	var rep ranges.Representation
-	if p.resume && p.maxAttempts > 1 && rep.Describe(req, resp) {
-		d := &download{Transport: t, policy: p}
-		d.body.Wrap(req, resp, &rep, d)
-	} else if slices.ContainsFunc(p.listeners, func(l Listener) bool { return l.OnAttempt != nil || l.OnGiveUp != nil }) {
-		respbody.OnBreak(req.Context(), sent, resp, nil, func(err error) { reportBreak(t, p, req, err) })
+func (p *policy) watchForBreak(req, sent *http.Request, resp *http.Response) {
+	if p.resume && p.maxAttempts > 1 && ranges.Wrap(req, resp, downloads{p}) {
+		return
+	}
+	if slices.ContainsFunc(p.listeners, func(l Listener) bool { return l.OnAttempt != nil || l.OnGiveUp != nil }) {
+		respbody.OnBreak(req.Context(), sent, resp, nil, func(err error) { p.reportBreak(req, err) })
 	}
 }
 
 // reportBreak tells the listeners of a download that cannot go on, as they are told of one
 // that tried to.
-func reportBreak(t *Transport, p *policy, req *http.Request, err error) {
-	c := newCall(t, p, req, timing.Now())
+func (p *policy) reportBreak(req *http.Request, err error) {
+	c := newCall(p, req, timing.Now())
 	c.resume = true
 	broken := newTry(c, 1, nil)
 	broken.Outcome, broken.Err = OutcomeTransient, err
@@ -47,18 +46,29 @@ func reportBreak(t *Transport, p *policy, req *http.Request, err error) {
 	c.conclude(broken, ReasonPermanent)
 }
 
-// A download is a resumable body, and the [ranges.Retrier] that takes its breaks to the
-// retry loop.
+// downloads is the [ranges.Origin] of the bodies that come under one policy.
+type downloads struct{ policy *policy }
+
+func (d downloads) NewRetrier() ranges.Retrier {
+	return &download{Transport: d.policy.transport, policy: d.policy}
+}
+
+func (d downloads) Lost(req *http.Request, broke error) {
+	if !respbody.CallerCaused(req.Context(), req, broke) {
+		d.policy.reportBreak(req, broke)
+	}
+}
+
+// A download is the [ranges.Retrier] that takes the breaks of one body to the retry loop.
 type download struct {
 	*Transport
 	policy *policy
 	call   *call // the retries since the last progress
 	answer *try  // the latest of them that was answered
-	body   ranges.Body
 }
 
 func (d *download) Begin(req *http.Request) spool.Limit {
-	d.call = newCall(d.Transport, d.policy, req, timing.Now())
+	d.call = newCall(d.policy, req, timing.Now())
 	d.call.resume = true
 	return d.policy.memory
 }
@@ -100,12 +110,6 @@ func (d *download) GiveUp(why error) error {
 // Progress is when a piece counts as an answer. Its header does not, or a host that
 // cuts every body would pay for all the retries.
 func (d *download) Progress() { d.call.turns.flow.Done(flow.Result{Outcome: flow.Answered}) }
-
-func (d *download) Lost(req *http.Request, broke error) {
-	if !respbody.CallerCaused(req.Context(), req, broke) {
-		reportBreak(d.Transport, d.policy, req, broke)
-	}
-}
 
 func (d *download) callWith(req *http.Request) *call {
 	d.call.caller, d.call.req = req, req

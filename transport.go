@@ -34,7 +34,8 @@ type Transport struct {
 // A nil base means [http.DefaultTransport] as it is at the time of each
 // request; the new transport may itself be installed there.
 func NewTransport(base http.RoundTripper, opts ...Option) *Transport {
-	t := &Transport{base: base, hosts: hostkey.NewMemo(base), options: slices.Clone(opts), policy: newPolicy(opts)}
+	t := &Transport{base: base, hosts: hostkey.NewMemo(base), options: slices.Clone(opts)}
+	t.policy = newPolicy(t, opts)
 	if base == nil {
 		t.base, t.hosts = defaultbase.New(t), hostkey.NewMemo(http.DefaultTransport)
 	}
@@ -58,7 +59,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	start := timing.Now()
 	sender := sendonce.Sender{Base: t.base, Hosts: t.hosts}
 	if !p.sendsAsIs(req) || sender.NeedsUpload(req) || t.conns.Wary(req) || p.flow.Watches(req.URL) {
-		c := newCall(t, p, req, start)
+		c := newCall(p, req, start)
 		c.prepare()
 		if !c.turns.await(nil) {
 			return c.finish(c.turns.refusal())
@@ -69,10 +70,10 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	// An ordinary call has no state until it fails.
 	resp, unsent, err := sender.Send(req)
 	if err == nil && p.plainAnswer(resp) && !p.flow.Wants(req.URL, resp, start) {
-		watchForBreak(t, p, req, req, resp)
+		p.watchForBreak(req, req, resp)
 		return resp, nil
 	}
-	c := newCall(t, p, req, start)
+	c := newCall(p, req, start)
 	c.body = replay.AfterFirst(req)
 	return c.finish(c.retry(c.enter(Attempt{Response: resp, Err: err, unsent: unsent}, 0)))
 }

@@ -16,7 +16,7 @@ type runningHash struct {
 	used   uint8 // of tail
 }
 
-const blockSize = 31 // keeps the allocation at 256 bytes
+const blockSize = 31 // with used, it fills four words
 
 func (h *runningHash) Write(p []byte) (int, error) {
 	rest := p

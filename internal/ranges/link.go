@@ -34,7 +34,7 @@ func (b *Body) renewLink() error {
 	r, hops := b.recovery, append(redirectsTo(b.req), b.req)
 	next := hops[0].Clone(r.ctx)
 	for _, before := range hops[1:] {
-		resp, err := b.retrier.RoundTrip(next)
+		resp, err := r.retrier.RoundTrip(next)
 		if err != nil {
 			return err
 		}

@@ -24,27 +24,31 @@ const maxHashed = 64 << 20
 // A Body is a response body that outlives its connection. Nearly every GET has one, so
 // what only a break needs is in [recovery].
 type Body struct {
-	retrier Retrier
-	req     *http.Request
-	resp    *http.Response // the caller's
-	err     error
+	origin Origin
+	req    *http.Request
+	resp   *http.Response // the caller's
+	err    error
 
 	mu       sync.Mutex // Close may interrupt Read
 	piece    io.ReadCloser
 	closed   bool
 	recovery *recovery // nil until the first break
 
-	rep    Representation
+	rep    representation
 	offset int64         // in the representation, of the next byte to deliver
 	waited time.Duration // in Read, if that is to tell a live stream
 	sum    runningHash   // of all that was delivered, while rep.hashed
 }
 
-// Wrap makes b the body of resp, the answer to req, which rep describes.
-func (b *Body) Wrap(req *http.Request, resp *http.Response, rep *Representation, retrier Retrier) {
-	b.retrier, b.req, b.resp, b.piece = retrier, req, resp, resp.Body
-	b.rep, b.offset = *rep, rep.start
-	resp.Body = b
+// Wrap gives resp, the answer to req, a [Body] if it could go on after a break, and reports
+// whether it could.
+func Wrap(req *http.Request, resp *http.Response, origin Origin) bool {
+	var rep representation
+	if !rep.describe(req, resp) {
+		return false
+	}
+	resp.Body = &Body{origin: origin, req: req, resp: resp, piece: resp.Body, rep: rep, offset: rep.start}
+	return true
 }
 
 func (b *Body) Read(p []byte) (int, error) {
@@ -52,7 +56,7 @@ func (b *Body) Read(p []byte) (int, error) {
 		n, err := b.readAndHash(p)
 		if b.offset += int64(n); n > 0 && b.recovery != nil && b.recovery.stalled {
 			b.recovery.stalled = false
-			b.retrier.Progress()
+			b.recovery.retrier.Progress()
 		}
 		ended := err == io.EOF //nolint:errorlint // Only a bare EOF is a clean end.
 		switch {
@@ -136,7 +140,7 @@ func (b *Body) lose(err error) error {
 	closed := b.closed
 	b.mu.Unlock()
 	if b.err = err; !closed {
-		b.retrier.Lost(b.req, err)
+		b.origin.Lost(b.req, err)
 	}
 	return err
 }

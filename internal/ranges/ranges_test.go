@@ -21,8 +21,10 @@ type server struct {
 	content, etag string
 
 	ranges.Retrier // the rest is not called
+	ranges.Origin
 }
 
+func (s *server) NewRetrier() ranges.Retrier    { return s }
 func (*server) Begin(*http.Request) spool.Limit { return spool.Limit{} }
 func (*server) Progress()                       {}
 func (*server) GiveUp(why error) error          { return why }
@@ -44,9 +46,7 @@ func TestABodyGivesTheExactBytesOrAnError(t *testing.T) {
 		s := &server{content: "0123456789", etag: `"v1"`}
 		req := httptest.NewRequestWithContext(t.Context(), "GET", "/", nil)
 		resp := s.answer(req)
-		var rep ranges.Representation
-		require.True(t, rep.Describe(req, resp))
-		new(ranges.Body).Wrap(req, resp, &rep, s)
+		require.True(t, ranges.Wrap(req, resp, s))
 		s.etag = etag
 
 		got, err := io.ReadAll(resp.Body)

@@ -14,6 +14,15 @@ import (
 	"github.com/rebound/rebound/internal/spool"
 )
 
+// An Origin is where bodies come from. It has no state for any one of them.
+type Origin interface {
+	// NewRetrier comes at the first break in a body that may go on.
+	NewRetrier() Retrier
+
+	// Lost tells of a break in the answer to req after which nothing is tried.
+	Lost(req *http.Request, broke error)
+}
+
 // A Retrier sends the requests for the rest of a [Body]. The errors that it returns are
 // for the reader.
 type Retrier interface {
@@ -36,19 +45,17 @@ type Retrier interface {
 
 	// Progress comes with the first new bytes after a break.
 	Progress()
-
-	// Lost tells of a break in the answer to req after which nothing is tried.
-	Lost(req *http.Request, broke error)
 }
 
 // A recovery is the state of a [Body] that has broken.
 type recovery struct {
-	ctx    context.Context    // of the retries since the last progress
-	cancel context.CancelFunc // of ctx; guarded by Body.mu
-	memory spool.Limit
-	target *http.Request  // as the caller sent it, or with a new link
-	ways   []way          // not refused since the last progress; the first is in use
-	latest *http.Response // of the piece
+	retrier Retrier
+	ctx     context.Context    // of the retries since the last progress
+	cancel  context.CancelFunc // of ctx; guarded by Body.mu
+	memory  spool.Limit
+	target  *http.Request  // as the caller sent it, or with a new link
+	ways    []way          // not refused since the last progress; the first is in use
+	latest  *http.Response // of the piece
 
 	stalled bool // there has been no progress since the last break
 	renewed bool // nor since the link was renewed
@@ -60,7 +67,7 @@ func (b *Body) resume(broke error) error {
 		return broke
 	}
 	r := b.recovery
-	resp, err := b.retrier.Retry(b.request(), broke)
+	resp, err := r.retrier.Retry(b.request(), broke)
 	for err == nil {
 		from, refusal := b.rep.locate(resp, b.offset, r.ways[0])
 		if refusal == nil {
@@ -68,9 +75,9 @@ func (b *Body) resume(broke error) error {
 		}
 		respbody.Discard(resp)
 		if why := b.dropWay(resp.StatusCode, refusal); why != nil {
-			return b.retrier.GiveUp(&Error{broke, why})
+			return r.retrier.GiveUp(&Error{broke, why})
 		}
-		resp, err = b.retrier.Instead(b.request(), &Error{broke, refusal})
+		resp, err = r.retrier.Instead(b.request(), &Error{broke, refusal})
 	}
 	return b.readersError(broke, err)
 }
@@ -107,7 +114,7 @@ func (b *Body) chooseWay() bool {
 		return false
 	}
 	if b.recovery == nil {
-		b.recovery = &recovery{target: b.req, ways: b.rep.ways(), cancel: func() {}}
+		b.recovery = &recovery{retrier: b.origin.NewRetrier(), target: b.req, ways: b.rep.ways(), cancel: func() {}}
 	}
 	r := b.recovery
 	if r.stalled {
@@ -120,7 +127,7 @@ func (b *Body) chooseWay() bool {
 	r.stalled, r.renewed = true, false
 	r.cancel()
 	r.ctx, r.cancel = context.WithCancel(afterFinalResponse{b.req.Context()})
-	r.memory = b.retrier.Begin(r.target.WithContext(r.ctx))
+	r.memory = r.retrier.Begin(r.target.WithContext(r.ctx))
 	return true
 }
 
@@ -173,11 +180,11 @@ func (b *Body) continueWith(resp *http.Response, from int64, broke error) error 
 		keeper := readahead.Keeper{Memory: b.recovery.memory}
 		held, err := keeper.Buffer(resp, maxHashed)
 		if err != nil {
-			return b.readersError(broke, b.retrier.GiveUp(err))
+			return b.readersError(broke, b.recovery.retrier.GiveUp(err))
 		}
 		if !keeper.HasAll(held) {
 			respbody.Discard(held)
-			return b.retrier.GiveUp(&Error{broke, errLive})
+			return b.recovery.retrier.GiveUp(&Error{broke, errLive})
 		}
 		keeper.HandOver()
 		resp = held
@@ -196,7 +203,7 @@ func (b *Body) continueWith(resp *http.Response, from int64, broke error) error 
 	switch {
 	case b.rep.validator == "" && (ended || err == nil && sum.sum() != b.sum.sum()):
 		b.replacePiece(brokenBody{broke})
-		return b.retrier.GiveUp(&Error{broke, errChanged})
+		return b.recovery.retrier.GiveUp(&Error{broke, errChanged})
 	case ended:
 		return b.breakAgain(io.ErrUnexpectedEOF)
 	case err != nil:

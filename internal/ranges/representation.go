@@ -11,27 +11,26 @@ import (
 	"github.com/rebound/rebound/internal/readahead"
 )
 
-// A Representation identifies the bytes of a download, so that pieces of it
+// A representation identifies the bytes of a download, so that pieces of it
 // can be told from anything else (RFC 9110, sections 13.1.5 and 15.3.7.3).
 // It has its own copy of what it needs, since the caller may change the response.
-type Representation struct {
+type representation struct {
 	validator string // a strong ETag or Last-Modified date; empty if there is none
-	encoding  uint64 // hashed
 	size      int64  // of the whole; -1 if unknown
 	start     int64  // where the caller's part starts
 	end       int64  // where it ends; -1 if unknown, or if there is no validator
 	length    int64  // of the first response's body; -1 if unknown
 
-	contentType string // if hashed
-	labels      uint32 // their sum, if hashed
-	hashed      bool   // a second copy could be compared with what has been delivered
-	dated       bool   // the validator is a date
-	unzipped    bool   // by the base transport, so offsets mean nothing to the server
+	labels   uint64 // their sum, if hashed
+	encoding uint32 // its hash
+	hashed   bool   // a second copy could be compared with what has been delivered
+	dated    bool   // the validator is a date
+	unzipped bool   // by the base transport, so offsets mean nothing to the server
 }
 
-// Describe makes r what resp, the answer to req, is a part of. It reports whether its body
+// describe makes r what resp, the answer to req, is a part of. It reports whether its body
 // could go on after a break.
-func (r *Representation) Describe(req *http.Request, resp *http.Response) (ok bool) {
+func (r *representation) describe(req *http.Request, resp *http.Response) (ok bool) {
 	if !isPlainGet(req) || resp.StatusCode/100 != 2 || resp.Body == http.NoBody || lengthOf(resp) == 0 {
 		return false
 	}
@@ -53,14 +52,14 @@ func (r *Representation) Describe(req *http.Request, resp *http.Response) (ok bo
 	if r.length > 0 && r.validator != "" && req.Response == nil {
 		return true
 	}
-	r.contentType = first(resp.Header["Content-Type"])
-	if (r.length < 0 || r.validator == "") && readahead.IsLiveType(r.contentType, r.length) {
+	contentType := first(resp.Header["Content-Type"])
+	if (r.length < 0 || r.validator == "") && readahead.IsLiveType(contentType, r.length) {
 		return false
 	}
 
 	// After a redirect, a new link may lead to where the validator means nothing.
 	if r.validator == "" || req.Response != nil {
-		r.hashed, r.labels = r.length <= maxHashed && !endsOnlyByClosing(resp), l.sum(resp)
+		r.hashed, r.labels = r.length <= maxHashed && !endsOnlyByClosing(resp), l.sum(resp, contentType)
 	}
 	if r.validator == "" {
 		r.dropValidator()
@@ -74,32 +73,33 @@ func isPlainGet(req *http.Request) bool {
 }
 
 // dropValidator leaves only whole copies, each of which ends where it ends.
-func (r *Representation) dropValidator() { r.validator, r.dated, r.end = "", false, -1 }
+func (r *representation) dropValidator() { r.validator, r.dated, r.end = "", false, -1 }
 
 // labels is what a response says about its version and its form.
 type labels struct {
 	etag, modified string
-	encoding       uint64 // hashed
+	encoding       uint32 // hashed
 }
 
 func labelsOf(h http.Header) labels {
-	return labels{first(h["Etag"]), first(h["Last-Modified"]), hashOf(first(h["Content-Encoding"]))}
+	return labels{first(h["Etag"]), first(h["Last-Modified"]), uint32(hashOf(first(h["Content-Encoding"])))} //nolint:gosec // Half of a hash is a hash.
 }
 
 // sum stands for what the caller has read in the header of resp, which must hold for a
 // second copy too.
-func (l *labels) sum(resp *http.Response) uint32 {
+func (l *labels) sum(resp *http.Response, contentType string) uint64 {
 	sum := uint64(resp.StatusCode) //nolint:gosec // Any value will do.
 	add := func(value string) { sum = sum*31 + hashOf(value) }
 	add(l.etag)
 	add(l.modified)
+	add(contentType)
 	for _, link := range resp.Header["Link"] {
 		add(link)
 	}
 	if resp.StatusCode == http.StatusPartialContent {
 		add(first(resp.Header["Content-Range"]))
 	}
-	return uint32(sum) //nolint:gosec // Half of a hash is a hash.
+	return sum
 }
 
 // isStrong accepts a digest or a counter with no quotes too, as Azure and Swift send

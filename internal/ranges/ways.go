@@ -16,7 +16,7 @@ const (
 )
 
 // ways returns those that are safe for r, the cheapest first.
-func (r *Representation) ways() []way {
+func (r *representation) ways() []way {
 	switch {
 	case r.validator == "", r.unzipped: // only the whole can be compared, or unzipped again
 		return []way{asBefore}
@@ -27,7 +27,7 @@ func (r *Representation) ways() []way {
 }
 
 // ask sets the headers of a request for the bytes from offset on.
-func (r *Representation) ask(h http.Header, offset int64, w way) {
+func (r *representation) ask(h http.Header, offset int64, w way) {
 	switch {
 	case w == asBefore:
 		return
@@ -53,7 +53,7 @@ var (
 
 // locate checks that resp, which was asked for in the way w, is a piece of r which has the
 // byte at offset, or ends the whole there. It returns where it starts.
-func (r *Representation) locate(resp *http.Response, offset int64, w way) (from int64, err error) {
+func (r *representation) locate(resp *http.Response, offset int64, w way) (from int64, err error) {
 	status := resp.StatusCode
 	switch {
 	case status/100 == 2 && r.validator == "":
@@ -90,10 +90,10 @@ func (r *Representation) locate(resp *http.Response, offset int64, w way) (from 
 }
 
 // checkCopy checks the header of a second copy. Its bytes are checked as they come.
-func (r *Representation) checkCopy(resp *http.Response) error {
+func (r *representation) checkCopy(resp *http.Response) error {
 	l := labelsOf(resp.Header)
 	switch {
-	case l.sum(resp) != r.labels, first(resp.Header["Content-Type"]) != r.contentType:
+	case l.sum(resp, first(resp.Header["Content-Type"])) != r.labels:
 		return errChanged
 	case l.encoding != r.encoding || resp.Uncompressed != r.unzipped:
 		return errEncoding
