@@ -9,6 +9,11 @@ import "github.com/rebound/rebound/internal/spool"
 //
 // A body that outgrows the buffer, or finds the disk full, is still sent whole,
 // but not again. Its latest 128 KiB at most are in memory besides.
+//
+// The file is in [os.TempDir] with mode 0600. It is unlinked at once, or on Windows when
+// the call ends. Nothing is recorded of a request with GetBody, or whose body is a regular
+// *os.File, *io.SectionReader, *bytes.Reader, *bytes.Buffer or *strings.Reader. A file whose
+// size or time has changed is not sent again. The caller's body is closed once.
 func WithBodyBuffer(memory, total int64) Option {
 	if memory < 0 || total < 0 {
 		return invalid("WithBodyBuffer", "a size is negative")

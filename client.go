@@ -35,6 +35,11 @@ func Wrap(c *http.Client, opts ...Option) *http.Client {
 // that has vanished is found within a minute, and beneath a [Transport] a connection is
 // replaced after three to five minutes. Setting DialContext gives those up, apart from
 // HTTP/2's pings. Its errors keep the status with which a proxy refused.
+//
+// It keeps 256 idle connections for each host and 1,024 in all. An address that has failed
+// comes last for a minute. An HTTP/2 connection is pinged after 15 seconds of silence, and
+// closed after 15 more. In the middle of an upload a vanished peer is found only on Linux,
+// and that takes a few minutes if it had long stopped reading.
 func NewPool() *http.Transport {
 	pool := cleanhttp.DefaultPooledTransport()
 	pool.DialContext = dial.New(30 * time.Second).DialContext

@@ -1,6 +1,7 @@
 package rebound_test
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -68,8 +69,31 @@ func TestTestsThatTheDocsNameExist(t *testing.T) {
 }
 
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
-	eachInDocs(t, `\]\(([^):#]*[./][^):#]*)(?:#[^)]*)?\)`, func(page, target string) {
-		_, err := os.Stat(filepath.Join(filepath.Dir(page), target))
-		assert.NoError(t, err, "a link in %s", page)
+	pages := filesNamed(t, "*.md")
+	eachInDocs(t, `\]\(([^):\s]*[./#][^):\s]*)\)`, func(page, link string) {
+		target, anchor, _ := strings.Cut(link, "#")
+		target = filepath.Join(filepath.Dir(page), cmp.Or(target, filepath.Base(page)))
+		_, err := os.Stat(target)
+		if assert.NoError(t, err, "a link in %s", page) && anchor != "" {
+			assert.Contains(t, anchorsOf(pages[target]), anchor, "a link in %s to %s", page, target)
+		}
 	})
+}
+
+// anchorsOf returns the headings of a page as links spell them.
+func anchorsOf(text string) (anchors []string) {
+	punctuation := regexp.MustCompile(`[^\w -]`)
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(text, -1) {
+		anchors = append(anchors, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+	}
+	return anchors
+}
+
+func TestEveryReasonIsExplained(t *testing.T) {
+	page := filesNamed(t, "why-not-retried.md")[filepath.Join("docs", "why-not-retried.md")]
+	reasons := regexp.MustCompile(`Reason = "(\w+)"`).FindAllStringSubmatch(codeIn(t, "record.go"), -1)
+	require.NotEmpty(t, reasons)
+	for _, reason := range reasons {
+		assert.Contains(t, page, "| `"+reason[1]+"` |")
+	}
 }

@@ -15,6 +15,8 @@ import (
 // It runs whatever ended the call, an expired deadline too, except for the
 // caller's own cancellation and an invalid option. The body of req is spent; that
 // of r.Final.Response can be previewed, as in a [Strategy].
+//
+// A download that breaks after the call has returned gets no fallback.
 type Fallback func(req *http.Request, r Record) (*http.Response, error)
 
 // WithFallback sets the fallback. Nil removes one set at an earlier level.

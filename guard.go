@@ -19,6 +19,10 @@ import (
 // A guard has a position, its stage, and an identity, its name. The name is what a
 // method Name() string returns, or else that of the guard's type. It stands in
 // refusals, logs and metrics.
+//
+// rebound's own guards tell hosts apart by name and port. One that has met 10,000 forgets
+// half, starting with the least recently used of those that it is not holding back. It
+// never forgets a slot that is taken.
 type Guard interface {
 	// Stage is the position of the guard, and never changes.
 	Stage() Stage

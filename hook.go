@@ -18,7 +18,8 @@ import (
 // A hook also sees each request that follows a redirect. If that leads to another
 // origin, the credentials that the hook adds are taken off again: its changes to the
 // query and userinfo, and to all headers but a few harmless ones, such as Accept,
-// Content-Type and Traceparent. They stay only if the hook is in a [Route] whose Host matches.
+// Content-Type and Traceparent. They stay on a move from http to https, and if the hook is
+// in a [Route] whose Host matches.
 type Hook func(req *http.Request, last Attempt) error
 
 // WithBeforeAttempt adds a hook. Hooks run in the order they were added, those

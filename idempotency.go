@@ -58,6 +58,9 @@ func NeverSent(a Attempt) bool { return a.unsent }
 // WithIdempotencyKeys gives each non-idempotent request that lacks one a random
 // Idempotency-Key header, the same on every attempt, which lets it be repeated.
 // Turn it on only for servers that honour the header.
+//
+// A key of your own, in Idempotency-Key or X-Idempotency-Key, needs no option. One that a
+// [Hook] sets does not count, since it may differ on each attempt. A blank one is removed.
 func WithIdempotencyKeys(on bool) Option {
 	return Option{name: "WithIdempotencyKeys", apply: func(p *policy) { p.generateKeys = on }}
 }

@@ -52,7 +52,7 @@ func Check(opts ...Option) error {
 }
 
 // WithMaxAttempts limits the attempts of a call. The first one counts, so 1
-// turns retries off. The default is 5.
+// turns retries off, and the resuming of downloads too. The default is 5.
 func WithMaxAttempts(n int) Option {
 	if n < 1 {
 		return invalid("WithMaxAttempts", "%d is less than 1; the first attempt counts", n)
@@ -69,6 +69,21 @@ func WithMaxElapsed(d time.Duration) Option {
 // WithMaxRetryAfter sets the longest wait that a server may ask for. When it
 // asks for more, the call returns its response at once: the wait is never
 // shortened. The default is one minute.
+//
+// The wait is read from the first of these that the response has:
+//
+//   - retry-after-ms, x-ms-retry-after-ms or x-amz-retry-after, in milliseconds.
+//   - Retry-After: seconds ("120", "0.493"), a duration ("1m0s"), an HTTP or RFC 3339
+//     date, or a Unix time in seconds or milliseconds.
+//   - RateLimit: t seconds when r is 0, or reset when remaining is 0.
+//   - X-RateLimit-Reset, RateLimit-Reset or X-Rate-Limit-Reset, written like Retry-After,
+//     when the matching -Remaining header is 0 or is missing from a 429.
+//   - OpenAI's x-ratelimit-reset-* and Anthropic's anthropic-ratelimit-*-reset. These
+//     quotas refill gradually, so the wait is that for one request where the limit is
+//     given, and a quarter of the reset for tokens.
+//
+// Dates are measured against the response's own Date. Of several values the longest
+// counts. One that cannot be read is ignored, as is all past a header's first KiB.
 func WithMaxRetryAfter(d time.Duration) Option {
 	return durationOption("WithMaxRetryAfter", d, func(p *policy) { p.maxRetryAfter = d })
 }
@@ -96,12 +111,14 @@ func WithReadTimeout(d time.Duration) Option {
 // WithIdleTimeout keeps attempts off connections that have been idle for longer than d. Set
 // it a little under the time after which a server, balancer or NAT drops them without
 // saying so in a Keep-Alive header. Zero, the default, leaves it to the base transport.
+// If the base wraps its [net/http.Transport], only HTTP/1 connections are covered.
 func WithIdleTimeout(d time.Duration) Option {
 	return durationOption("WithIdleTimeout", d, func(p *policy) { p.maxIdle = d })
 }
 
 // Override returns a context whose requests follow opts, on top of any earlier
-// overrides in ctx. It reaches requests that an SDK builds out of sight.
+// overrides in ctx. It reaches requests that an SDK builds out of sight, including
+// any that it makes on the side with that context, such as for a token.
 func Override(ctx context.Context, opts ...Option) context.Context {
 	if earlier := overrideIn(ctx); earlier != nil {
 		return &override{Context: ctx, options: slices.Concat(earlier.options, []Option{nextLevel}, opts)}

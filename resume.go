@@ -20,6 +20,24 @@ import (
 // With a strong ETag or, with no ETag, a Last-Modified at least a second before its Date,
 // only the rest is asked for. Without, a body of up to 64 MiB is asked for again, and must
 // begin with the bytes already delivered. A live stream is never continued.
+//
+// The rest is asked for with Range and If-Range, then with Range alone, and then by
+// sending the original request and skipping what has been read. The last serves a signed
+// Range, and a body that net/http unzipped. A way that is refused uses up no attempt. The
+// validator, encoding, length and Content-Range of each piece are checked.
+//
+// A second copy must have the same status, length, encoding, Content-Type, ETag,
+// Last-Modified and Link, and a body with no length is fetched again only once. The caller
+// keeps the first response's other headers. If one of them must agree with the body, as an
+// API's own cursor might, use [WithBufferedResponse].
+//
+// If a link from a redirect is refused, the GETs that led to it are sent again. Each must
+// lead to the same origin as before. If the link has a new path, or the validator is a
+// date, the response is checked as a second copy is.
+//
+// A live stream is an event stream, NDJSON with no length, or a body with neither length
+// nor validator that brings less than 64 KiB a second or takes over 10 seconds. The break of
+// an HTTP/1 response with neither a length nor chunks looks like its end, as in net/http.
 func WithResume(on bool) Option {
 	return Option{name: "WithResume", apply: func(p *policy) { p.resume = on }}
 }

@@ -33,6 +33,9 @@ type Transport struct {
 // NewTransport returns a transport that sends each attempt through base.
 // A nil base means [http.DefaultTransport] as it is at the time of each
 // request; the new transport may itself be installed there.
+//
+// A library that asserts http.DefaultTransport.(*http.Transport) panics under any
+// wrapper, so it is safer to replace [http.DefaultClient].
 func NewTransport(base http.RoundTripper, opts ...Option) *Transport {
 	t := &Transport{base: base, hosts: hostkey.NewMemo(base), options: slices.Clone(opts)}
 	t.policy = newPolicy(t, opts)

@@ -15,6 +15,10 @@
 // when the host has lately answered much sooner. A 429, a cancelled or refused attempt,
 // a timeout caused by the caller's slow upload and any 500 after a call's first count
 // as neither success nor failure.
+//
+// A broken body does not count if the caller read it slowly, or if it was a live stream over
+// 30 seconds old. A hang counts if it lasted 1.5 times the usual time for an answer, and
+// there was an answer in the minute before it.
 package breaker
 
 import (

@@ -48,6 +48,11 @@ type Config struct {
 	// while answers are quick, and falls when they slow down, fail or time out. It counts only
 	// attempts that wait for their headers, and not those that later ones have long overtaken,
 	// so long polls and streams leave room for short calls.
+	//
+	// The limit can double in the time of one answer. When answers take twice as long as usual
+	// it falls to 50 to 70% of the attempts under way, and when they time out, to a quarter.
+	// A cut that does not help is undone. If nothing moves at a full limit, up to four more
+	// attempts pass each second.
 	Adaptive bool
 }
 

@@ -70,6 +70,10 @@ type Balance string
 const (
 	// Adaptive takes the endpoints in turn, but passes over one the more often the worse it
 	// does than its peers: by its open requests, its latency and its recent failures.
+	//
+	// One within a quarter of the best latency keeps its full share, and a 4xx counts as half
+	// a failure. One that leaves a request unanswered for far longer than usual gets almost
+	// nothing until it answers. One that is passed over is tried every 5 to 30 seconds.
 	Adaptive Balance = "adaptive"
 	// RoundRobin takes the endpoints in turn.
 	RoundRobin Balance = "round_robin"

@@ -16,6 +16,31 @@
 // An endpoint that keeps failing while its peers answer is ejected, though never more
 // than half of a pool. After a while one request probes it, and either brings it back
 // or ejects it for longer. A [HealthCheck] finds such an endpoint at no cost in requests.
+//
+// # Addresses
+//
+// The scheme, TLS name and Host header are the endpoint's, unless the caller set
+// Request.Host to something other than the URL's host. The path is the endpoint's base path
+// and then the request's, with its escaping kept. Under a base path, ".." is refused.
+//
+// A Location or Content-Location that points under the endpoint that answered becomes a
+// path of the service, so a redirect keeps its cookies and credentials and can fail over.
+// Any other leads where the endpoint meant, such as to a leader.
+//
+// # Retry-After
+//
+// It binds a call only at the endpoint that sent it, until three endpoints have been tried
+// and the latest gave 429. Other calls avoid the endpoint for up to a minute after a 503. A
+// 429 may be about one caller's quota, so they avoid it for a second at most, and not at
+// all if another endpoint has sent one too. They also avoid it, for up to a minute, while a
+// rate limit is paused for it.
+//
+// # Ejection
+//
+// Failures are counted as in package breaker. A URL that gets 500 wherever it goes counts
+// against no endpoint. More than half of the endpoints may be ejected if those of a later
+// priority stand in for them. A lone endpoint is reported as ejected and still used. An
+// ejected endpoint is probed early if those in use fail too.
 package failover
 
 import (

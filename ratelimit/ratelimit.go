@@ -6,6 +6,10 @@
 // before the deadline of the call, the attempt is refused at once, with a
 // [rebound.RefusedError] that holds [ErrLimited] or [ErrPaused] and says when to
 // come back. A caller who leaves costs no turn. A hedge never waits.
+//
+// Turns go in order of arrival. But if callers have been hanging up after a second, say,
+// those who have waited nearly that long are passed over for the newest. With no rate set,
+// the calls that waited out a pause of 10 seconds are spread over the next 2.
 package ratelimit
 
 import (

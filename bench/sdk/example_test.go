@@ -24,6 +24,8 @@ import (
 	"github.com/rebound/rebound/reboundtest"
 )
 
+// newOpenAI also repeats a request when the server says "X-Should-Retry: true". A stream
+// that breaks is not started over.
 func newOpenAI(url string) *openai.Client {
 	client := openai.NewClient(
 		option.WithMaxRetries(0),
@@ -46,6 +48,15 @@ func Example_openAI() {
 	// Output: hello after 2 requests
 }
 
+// newS3 wraps the SDK's own client, which keeps AWS_CA_BUNDLE and its rules for redirects.
+// A retry carries the first attempt's signature, and a download that breaks is resumed.
+//
+// The SDK hides a file behind its own reader, so rebound records each upload, on disk past
+// 1 MiB. WithBodyBuffer(1<<20, 1<<20) leaves longer ones to the SDK, which rewinds them.
+//
+// With aws.NopRetryer{} in place of this retryer, nobody would retry an error inside a 200,
+// a 400 RequestTimeout, a wrong clock, a POST such as CompleteMultipartUpload, or an upload
+// that is too long to record.
 func newS3(cfg aws.Config) *s3.Client {
 	client := s3.NewFromConfig(cfg, func(o *s3.Options) {
 		own := o.HTTPClient.(*awshttp.BuildableClient).Freeze().(*http.Client)
@@ -99,6 +110,14 @@ func Example_gitHub() {
 	// Output: rebound 2 attempts (502, 200), answered
 }
 
+// newKubernetes cannot keep client-go from repeating a GET after a reset; only MaxRetries(0)
+// on a rest.Request does. A watch is retried until it starts. One that breaks ends, and an
+// informer watches again as usual. If it breaks before it is seen to be a live stream it
+// is asked for once more, and no event is delivered twice.
+//
+// An update whose answer was lost does not come back as a conflict with itself, so
+// RetryOnConflict does not apply it twice. When config.Timeout expires, client-go may log
+// "unable to cancel request", but the request does end.
 func newKubernetes(config *rest.Config) *dynamic.DynamicClient {
 	config.Wrap(func(base http.RoundTripper) http.RoundTripper {
 		return rebound.NewTransport(base, rebound.AllowWhen(rebound.NotApplied),
@@ -122,6 +141,9 @@ func Example_kubernetes() {
 	// Output: web after 2 requests
 }
 
+// newConnect cannot see the errors that streams and the gRPC protocols put inside a 200, so
+// there it retries only failures of HTTP itself. A retry repeats the first attempt's
+// Connect-Timeout-Ms.
 func newConnect(h2 *http.Client, url string, opts ...connect.ClientOption) *connect.Client[text, text] {
 	httpClient := rebound.Wrap(h2, rebound.AllowWhen(rebound.NotApplied))
 	repeatIdempotent := connect.WithInterceptors(connect.UnaryInterceptorFunc(func(next connect.UnaryFunc) connect.UnaryFunc {

@@ -133,7 +133,7 @@ func requestsSent(t *testing.T, call call, s setup, failure step) (n int) {
 	return n
 }
 
-// The table in docs/sdks.md. Where two layers retry, jitter decides the count.
+// Where two layers retry, jitter decides the count.
 func TestRequestsForOneFailingCall(t *testing.T) {
 	const attempts, varies = 5, 0
 	for _, c := range []struct {
