@@ -41,7 +41,7 @@ type call struct {
 
 func newCall(p *policy, req *http.Request, start time.Duration) *call {
 	c := &call{transport: p.transport, policy: p, caller: req, req: req, start: start}
-	c.turns = turns{call: c, flow: p.flow.Begin(req)}
+	c.turns = turns{call: c, flow: p.flow.Begin(p.access.Charged(req))}
 	return c
 }
 

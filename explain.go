@@ -107,7 +107,7 @@ func (t *Transport) plan(p *policy, routes []*route, req *http.Request) Plan {
 		MaxElapsed:     p.maxElapsed,
 		MaxRetryAfter:  p.maxRetryAfter,
 		Budget:         p.budget,
-		HostState:      HostState(p.flow.StateFor(req).String()),
+		HostState:      HostState(p.flow.StateFor(p.access.Charged(req)).String()),
 		Settings:       p.settings(),
 	}
 	for _, g := range p.guards {
@@ -178,6 +178,12 @@ func (p *policy) settings() []Setting {
 	add("budget", "WithBudget", p.flow.String())
 	add("resume", "WithResume", onOff(p.resume))
 	add("fallback", "WithFallback", onOff(p.fallback != nil))
+	if headers := p.access.DescribeHeaders(); headers != "" {
+		add("headers", "", headers)
+	}
+	if tls := p.access.DescribeTLS(); tls != "" {
+		add("tls", "", tls)
+	}
 	for _, stage := range slices.Sorted(maps.Keys(stageNames)) {
 		if !slices.ContainsFunc(p.guards, func(g placedGuard) bool { return g.name == stage.String() }) {
 			add(stage.String(), "", "off")

@@ -109,7 +109,7 @@ func (n Next) HasStage(s Stage) bool {
 // They pass no guard, hook or listener, and are not retried. It may be kept after the call.
 func (n Next) Base() http.RoundTripper {
 	t := n.try.call.transport
-	return t.named.Over(t.base)
+	return n.try.call.policy.access.Over(&t.named, t.base)
 }
 
 // CanHedge reports whether the request may be in flight twice, and the call has

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rebound/rebound/internal/access"
 	"github.com/rebound/rebound/internal/defaults"
 	"github.com/rebound/rebound/internal/flow"
 	"github.com/rebound/rebound/internal/idemkey"
@@ -41,6 +42,7 @@ type policy struct {
 	hooks         []hook
 	listeners     []Listener
 	guards        []placedGuard // outermost first
+	access        *access.Route // from a configuration file
 	generateKeys  bool
 	resume        bool
 
@@ -111,7 +113,7 @@ func (p *policy) derive(opts []Option) *policy {
 		}
 	}
 	d.featureless = d.timeouts == watchdog.Timeouts{} && d.maxIdle == 0 && d.strategy == nil && d.bufferUpTo == 0 && len(d.hooks) == 0 &&
-		len(d.guards) == 0 && !slices.ContainsFunc(d.listeners, func(l Listener) bool { return l.OnAttempt != nil || l.OnDone != nil })
+		len(d.guards) == 0 && d.access == nil && !slices.ContainsFunc(d.listeners, func(l Listener) bool { return l.OnAttempt != nil || l.OnDone != nil })
 	return d
 }
 
@@ -127,6 +129,18 @@ func (p *policy) resolve(req *http.Request) (*policy, error) {
 		p = o.over(p)
 	}
 	return p, p.err
+}
+
+// restGuards stops what the guards of p and of its routes send of their own accord.
+func (p *policy) restGuards() {
+	for _, g := range p.guards {
+		if closer, ok := g.Guard.(interface{ CloseIdleConnections() }); ok {
+			closer.CloseIdleConnections()
+		}
+	}
+	for _, r := range p.routes {
+		r.policy.restGuards()
+	}
 }
 
 func (p *policy) routeFor(req *http.Request) *route {

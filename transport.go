@@ -148,8 +148,10 @@ func (c *call) wait(last *try, d time.Duration) Reason {
 	return cmp.Or(c.callerGone(), ReasonBudget)
 }
 
-// CloseIdleConnections closes the idle connections of the base transport.
+// CloseIdleConnections closes the idle connections of the base transport. It first calls the
+// method of that name on each guard that has one, which stops health checks until the next request.
 func (t *Transport) CloseIdleConnections() {
+	t.policy.restGuards()
 	(&http.Client{Transport: t.base}).CloseIdleConnections()
 	t.named.CloseIdleConnections()
 }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rebound/rebound/internal/access"
 	"github.com/rebound/rebound/internal/hostkey"
 	"github.com/rebound/rebound/internal/method"
 	"github.com/rebound/rebound/internal/neterr"
@@ -55,9 +56,11 @@ func (t *try) send(req *http.Request) {
 	c.history.put(t.Attempt)
 
 	watch, ctx := watchdog.New(req.Context(), p.timeouts)
-	base, err := c.transport.named.For(c.transport.base, req)
+	var base http.RoundTripper
+	var out *http.Request
+	err := t.prepareRequest(ctx)
 	if err == nil {
-		err = t.prepareRequest(ctx)
+		out, base, err = t.forWire()
 	}
 	if t.Err = err; err != nil {
 		watch.End()
@@ -73,7 +76,8 @@ func (t *try) send(req *http.Request) {
 	}
 	began := c.elapsed()
 	t.plan = c.transport.conns.Plan(t.Request, p.maxIdle, t.repeatUnsent && p.permission(c.req) == "")
-	resp, unsent, err := t.plan.Send(&sender, watch.Start(t.Request))
+	resp, unsent, err := t.plan.Send(&sender, watch.Start(out))
+	access.Conceal(resp, out, t.Request)
 	t.Response, t.Err = watch.Finish(resp, err)
 	t.unsent = unsent
 	if t.Response != nil && t.worthBuffering() {

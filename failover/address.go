@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rebound/rebound/internal/access"
 	"github.com/rebound/rebound/internal/hostkey"
 	"github.com/rebound/rebound/internal/tlsname"
 )
@@ -93,10 +94,13 @@ func (a *address) rebase(u *url.URL, from *address) {
 
 // direct returns a copy of req, which is under from, that is addressed to a.
 func (a *address) direct(req *http.Request, from *address) (*http.Request, error) {
-	out := &struct { // one allocation for both
-		req http.Request
-		url url.URL
-	}{*req, *req.URL}
+	out := &struct { // one allocation for all
+		req    http.Request
+		url    url.URL
+		chosen access.Chosen
+	}{url: *req.URL}
+	out.chosen = access.Chosen{Context: req.Context(), URL: &out.url}
+	out.req = *req.WithContext(&out.chosen)
 	out.req.URL = &out.url
 	a.rebase(&out.url, from)
 	if a.path != from.path && hasDotDot(out.url.Path) {
@@ -107,7 +111,7 @@ func (a *address) direct(req *http.Request, from *address) (*http.Request, error
 	}
 	if a.name != "" && a.scheme == "https" {
 		name := url.URL{Host: a.name}
-		out.req = *out.req.WithContext(tlsname.With(req.Context(), a.host, name.Hostname()))
+		out.req = *out.req.WithContext(tlsname.With(&out.chosen, a.host, name.Hostname()))
 	}
 	if a.user != nil && req.Header != nil && req.Header.Get("Authorization") == "" {
 		password, _ := a.user.Password()

@@ -3,6 +3,7 @@ package failover
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -80,6 +81,19 @@ func (c *checker) keepGoing(base func() http.RoundTripper, now time.Time) {
 	}
 }
 
+// stop ends the checks, until the next request.
+func (c *checker) stop() {
+	if c.until.IsZero() {
+		return
+	}
+	c.until, c.covered = time.Time{}, false
+	for _, e := range c.monitor.all {
+		if e.cancelCheck != nil {
+			e.cancelCheck()
+		}
+	}
+}
+
 func (c *checker) schedule(e *endpoint, wait time.Duration) {
 	time.AfterFunc(wait, func() { c.check(e) })
 }
@@ -92,12 +106,16 @@ func (c *checker) check(e *endpoint) {
 		return
 	}
 	base, to := c.base, e.address
+	ctx, cancel := context.WithTimeout(context.Background(), c.Timeout)
+	defer cancel()
+	e.cancelCheck = cancel
 	c.mu.Unlock()
-	passed := c.passes(base, to)
+	passed := c.passes(ctx, base, to)
 	c.mu.Lock()
 
 	now, was := time.Now(), e.state()
 	switch {
+	case errors.Is(ctx.Err(), context.Canceled): // by stop, which says nothing about e
 	case !passed:
 		e.failedChecks++
 		e.unhealthy = e.failedChecks >= c.UnhealthyAfter
@@ -111,9 +129,7 @@ func (c *checker) check(e *endpoint) {
 	c.schedule(e, c.Every)
 }
 
-func (c *checker) passes(base http.RoundTripper, to *address) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), c.Timeout)
-	defer cancel()
+func (c *checker) passes(ctx context.Context, base http.RoundTripper, to *address) bool {
 	root := *to
 	root.path = ""
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, root.String()+c.Path, nil)

@@ -47,8 +47,9 @@ type endpoint struct {
 	ejectedFor time.Duration
 	probeAt    time.Time
 
-	checking     bool // a health check is under way or due
-	failedChecks int  // in a row
+	checking     bool   // a health check is under way or due
+	cancelCheck  func() // of the latest, or nil
+	failedChecks int    // in a row
 	unhealthy    bool
 
 	placement

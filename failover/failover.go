@@ -148,6 +148,14 @@ func (p *Pool) Hosts() []Status {
 	return all
 }
 
+// CloseIdleConnections stops the health checks until the next request, so that they open no
+// more connections. The method of that name on a transport or client calls it.
+func (p *Pool) CloseIdleConnections() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.checker.stop()
+}
+
 // Send implements [rebound.Guard].
 func (p *Pool) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 	from := p.claim(req)

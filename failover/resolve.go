@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -54,6 +55,7 @@ type Resolver func(ctx context.Context) ([]Endpoint, error)
 type lookup struct {
 	running chan struct{} // closed and set to nil when the call under way ends
 	ended   time.Time
+	list    []Endpoint // the latest valid answer
 	err     error
 	failing bool // as far as the listeners know
 }
@@ -140,6 +142,8 @@ func (p *Pool) startLookup() {
 		}
 		if err != nil {
 			err = lookupError{p.cfg.Service, err}
+		} else {
+			l.list = slices.Clone(list)
 		}
 		close(l.running)
 		l.running, l.ended, l.err = nil, time.Now(), err

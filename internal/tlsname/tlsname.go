@@ -3,7 +3,7 @@
 //
 // net/http takes both the address and the name from the URL, and keeps its connections by
 // them. So such a request has the address in its URL, and goes through a copy of the pool
-// whose TLS settings fix the name.
+// whose TLS settings fix the name. A route with TLS settings of its own gets a copy too.
 package tlsname
 
 import (
@@ -16,7 +16,6 @@ import (
 	"net/url"
 	"sync"
 
-	"github.com/rebound/rebound/internal/replay"
 	"github.com/rebound/rebound/internal/sendonce"
 )
 
@@ -24,8 +23,10 @@ import (
 // certificate would be checked against the address, which whoever forged a DNS answer can own.
 var ErrUnknownBase = errors.New("an https endpoint with a name apart from its address needs an *http.Transport as the base, with no wrapper around it")
 
-// maxCopies is above the number of endpoints that a failover pool may have.
-const maxCopies = 1024
+var errFixedTLS = errors.New("a route with tls settings needs an *http.Transport as the base, with no wrapper around it and no DialTLSContext")
+
+// maxCopies is above the endpoints that a failover pool may have and the routes of a file, together.
+const maxCopies = 2048
 
 type nameKey struct{}
 
@@ -45,72 +46,84 @@ type Relay interface {
 // Pools holds the copies of the pools behind one base. The zero value is ready.
 type Pools struct {
 	mu     sync.Mutex
-	copies map[copyKey]*http.Transport
+	copies map[copyKey]poolCopy
 }
 
 type copyKey struct {
 	original *http.Transport
 	name     string
+	source   *Source
 }
 
-// For returns what to send req through, which is base itself unless req has a name.
-func (p *Pools) For(base http.RoundTripper, req *http.Request) (http.RoundTripper, error) {
+type poolCopy struct {
+	pool     *http.Transport
+	settings *Settings
+}
+
+// For returns what to send req through, which is base itself unless req has a name or its
+// route has settings. source may be nil.
+func (p *Pools) For(base http.RoundTripper, req *http.Request, source *Source) (http.RoundTripper, error) {
 	if req.URL.Scheme != "https" {
 		return base, nil
 	}
-	bound, ok := req.Context().Value(nameKey{}).(boundName)
-	if !ok || bound.address != req.URL.Host {
+	key := copyKey{source: source}
+	if bound, ok := req.Context().Value(nameKey{}).(boundName); ok && bound.address == req.URL.Host {
+		key.name = bound.name
+	}
+	if key == (copyKey{}) {
 		return base, nil
 	}
-	original := sendonce.PoolOf(base, req)
-	if original == nil {
+	key.original = sendonce.PoolOf(base, req)
+	var settings *Settings
+	switch {
+	case source != nil && (key.original == nil || key.original.DialTLSContext != nil):
+		return nil, errFixedTLS
+	case key.original == nil:
 		return nil, ErrUnknownBase
+	case source != nil:
+		var err error
+		if settings, err = source.Current(); err != nil {
+			return nil, err
+		}
 	}
-	pool := p.copyFor(copyKey{original, bound.name})
+	pool := p.copyFor(key, settings, base)
 	if relay, ok := base.(Relay); ok {
 		return relay.Through(pool), nil
 	}
 	return pool, nil
 }
 
-// Over returns a transport that sends each request through what [Pools.For] returns.
-func (p *Pools) Over(base http.RoundTripper) http.RoundTripper { return chooser{p, base} }
-
-type chooser struct {
-	pools *Pools
-	base  http.RoundTripper
-}
-
-func (c chooser) RoundTrip(req *http.Request) (*http.Response, error) {
-	base, err := c.pools.For(c.base, req)
-	if err != nil {
-		replay.Close(req)
-		return nil, err
-	}
-	return base.RoundTrip(req)
-}
-
-func (p *Pools) copyFor(key copyKey) *http.Transport {
+func (p *Pools) copyFor(key copyKey, settings *Settings, base http.RoundTripper) *http.Transport {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if pool := p.copies[key]; pool != nil {
-		return pool
-	}
-	if p.copies == nil || len(p.copies) == maxCopies {
+	switch known, ok := p.copies[key]; {
+	case ok && known.settings == settings:
+		return known.pool
+	case ok: // a certificate has been renewed
+		known.pool.CloseIdleConnections()
+	case p.copies == nil || len(p.copies) == maxCopies:
 		p.closeIdle()
-		p.copies = make(map[copyKey]*http.Transport)
+		p.copies = make(map[copyKey]poolCopy)
 	}
-	p.copies[key] = named(key.original, key.name)
-	return p.copies[key]
+	pool := named(key.original, key.name)
+	if settings != nil {
+		settings.applyTo(pool.TLSClientConfig)
+	}
+	if o, ok := base.(Overruler); ok {
+		o.Overrule(pool.TLSClientConfig)
+	}
+	p.copies[key] = poolCopy{pool, settings}
+	return pool
 }
 
+// named returns a copy of original that has TLS settings. name may be empty.
 func named(original *http.Transport, name string) *http.Transport {
 	pool := original.Clone()
 	// TLS settings turn HTTP/2 off unless it is forced, and the original may have had none.
 	pool.ForceAttemptHTTP2 = pool.ForceAttemptHTTP2 || original.TLSNextProto["h2"] != nil
 	pool.TLSClientConfig = cmp.Or(pool.TLSClientConfig, new(tls.Config))
 	pool.TLSClientConfig.ServerName = cmp.Or(pool.TLSClientConfig.ServerName, name)
-	if proxy := pool.Proxy; proxy != nil {
+	if proxy := pool.Proxy; proxy != nil && name != "" {
 		pool.Proxy = func(req *http.Request) (*url.URL, error) { // NO_PROXY lists names
 			byName := new(*req)
 			byName.URL = new(*req.URL)
@@ -129,7 +142,7 @@ func (p *Pools) CloseIdleConnections() {
 }
 
 func (p *Pools) closeIdle() {
-	for _, pool := range p.copies {
-		pool.CloseIdleConnections()
+	for _, c := range p.copies {
+		c.pool.CloseIdleConnections()
 	}
 }
