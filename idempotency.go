@@ -73,7 +73,7 @@ func (p *policy) permission(req *http.Request) string {
 	if method.Listed(p.methods, req.Method) {
 		return "its method is explicitly allowed"
 	}
-	if _, ok := idemkey.Find(req.Header); ok {
+	if idemkey.Permits(req) {
 		return "it has an idempotency key"
 	}
 	if p.generateKeys {

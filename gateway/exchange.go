@@ -11,9 +11,7 @@ import (
 	"net/http/httputil"
 	"time"
 
-	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/proxypool"
-	"github.com/rebound/rebound/internal/redact"
 	"github.com/rebound/rebound/internal/urlpath"
 )
 
@@ -21,12 +19,14 @@ import (
 // Its buffer holds twice that. Most responses then need only one deadline.
 const surelyBuffered = 1 << 10
 
+var errBrokenResponse = errors.New("the response broke off")
+
 // An exchange is one request and its response. It is the ResponseWriter that
 // ReverseProxy writes to.
 type exchange struct {
 	client  http.ResponseWriter
 	control http.ResponseController
-	cfg     *Config
+	gateway *Gateway
 	req     *http.Request
 	body    *clientBody // nil if there is none
 	began   time.Time
@@ -37,21 +37,28 @@ type exchange struct {
 
 	interim interim
 
-	resp   *http.Response
-	err    error
-	status int
-	sent   int64
+	call     call
+	resp     *http.Response
+	err      error
+	status   int
+	sent     int64
+	relaying bool // resp is not yet passed on whole
 }
 
-func newExchange(w http.ResponseWriter, req *http.Request, cfg *Config) *exchange {
-	x := &exchange{client: w, control: *http.NewResponseController(w), cfg: cfg, req: req}
-	if cfg.AccessLog != nil {
-		x.began = time.Now()
-	}
+type exchangeKey struct{}
+
+// exchangeIn returns the exchange for which a request with this context was sent on.
+func exchangeIn(ctx context.Context) *exchange {
+	x, _ := ctx.Value(exchangeKey{}).(*exchange)
+	return x
+}
+
+func newExchange(w http.ResponseWriter, req *http.Request, g *Gateway) *exchange {
+	x := &exchange{client: w, control: *http.NewResponseController(w), gateway: g, req: req, began: time.Now()}
 	if req.ContentLength != 0 {
 		// Otherwise HTTP/1 throws the rest of the body away when the response starts.
 		_ = x.control.EnableFullDuplex()
-		x.body = &clientBody{src: req.Body, control: &x.control, timeout: cfg.ClientTimeout, ask: x.askForBody}
+		x.body = &clientBody{src: req.Body, control: &x.control, timeout: g.cfg.ClientTimeout, ask: x.askForBody}
 	}
 	return x
 }
@@ -71,7 +78,7 @@ func (x *exchange) forward() {
 			x.handleError(w, req, err)
 		},
 		BufferPool: proxypool.Buffers,
-		ErrorLog:   x.route.errorLog,
+		ErrorLog:   x.gateway.errorLog,
 	}
 	req := x.req
 	if !req.ProtoAtLeast(1, 1) && req.Header["Upgrade"] != nil { // HTTP/1.0 has no 101 either
@@ -80,6 +87,7 @@ func (x *exchange) forward() {
 	}
 	x.beginInterim()
 	x.proxy.ServeHTTP(x, req)
+	x.relaying = false
 }
 
 func (x *exchange) WriteHeader(status int) {
@@ -117,7 +125,7 @@ func (x *exchange) FlushError() error {
 
 // expectReader gives the client a while to take the next piece of the response.
 func (x *exchange) expectReader() {
-	_ = x.control.SetWriteDeadline(time.Now().Add(x.cfg.ClientTimeout))
+	_ = x.control.SetWriteDeadline(time.Now().Add(x.gateway.cfg.ClientTimeout))
 }
 
 // relax keeps a quiet stream open. In HTTP/2 a deadline ends one even when
@@ -156,33 +164,20 @@ func (x *exchange) end() {
 	x.endInterim() // a panic may have skipped it
 	x.body.end()
 	x.expectReader() // the server has yet to write what is buffered
-	if log := x.cfg.AccessLog; log != nil && log.Enabled(x.req.Context(), slog.LevelInfo) {
-		x.log(log.Handler())
-	}
-}
 
-// log goes straight to the handler, since a Logger would look up the caller.
-func (x *exchange) log(h slog.Handler) {
-	now := time.Now()
-	attrs := append(make([]slog.Attr, 0, 11),
-		slog.String("client", x.req.RemoteAddr),
-		slog.String("method", x.req.Method),
-		slog.String("host", x.req.Host),
-		slog.String("path", x.req.URL.EscapedPath()),
-		slog.Int("status", x.status),
-		slog.Int64("bytes", x.sent),
-		slog.Duration("duration", now.Sub(x.began)))
-	if x.route != nil && x.route.HasEndpoints {
-		attempts := 1
-		if story := rebound.RecordOf(x.resp, x.err); len(story.Attempts) > 0 {
-			attempts = story.Attempts[len(story.Attempts)-1].Number
+	ctx, now := x.req.Context(), time.Now()
+	broken := x.relaying && ctx.Err() == nil // or else it is the client that left
+	if broken && x.err == nil {
+		x.err = errBrokenResponse
+	}
+	if m := x.gateway.metrics; m != nil {
+		r := result{status: x.status, broken: broken}
+		if x.route != nil {
+			r.route = x.route.Match.Name
 		}
-		attrs = append(attrs, slog.String("route", x.route.Match.Name), slog.Int("attempts", attempts))
+		m.record(ctx, r, now.Sub(x.began))
 	}
-	if x.err != nil {
-		attrs = append(attrs, slog.String("error", redact.Error(x.err)))
+	if log := x.gateway.cfg.AccessLog; log != nil && log.Enabled(ctx, slog.LevelInfo) {
+		x.log(log.Handler(), now)
 	}
-	record := slog.NewRecord(now, slog.LevelInfo, "request", 0)
-	record.AddAttrs(attrs...)
-	_ = h.Handle(x.req.Context(), record)
 }

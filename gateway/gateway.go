@@ -4,14 +4,19 @@ import (
 	"cmp"
 	"crypto/tls"
 	"errors"
+	"log"
 	"log/slog"
 	"net/http"
+	"net/netip"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/config"
 	"github.com/rebound/rebound/internal/defaults"
+	"github.com/rebound/rebound/internal/proxypool"
 	"github.com/rebound/rebound/internal/urlpath"
 	"github.com/rebound/rebound/otelrebound"
 )
@@ -23,7 +28,7 @@ type Config struct {
 	Logger    *slog.Logger
 	AccessLog *slog.Logger
 
-	// Telemetry, if set, measures and traces every route.
+	// Telemetry, if set, measures and traces every route, and measures what clients see.
 	Telemetry *otelrebound.Telemetry
 
 	// Options apply to every route, beneath the file's defaults. They are for what
@@ -32,6 +37,13 @@ type Config struct {
 
 	// TLS is for https endpoints that need a private CA or a client certificate.
 	TLS *tls.Config
+
+	// TrustedProxies are the networks of the proxies in front of the gateway, such as a
+	// TLS terminator. Their X-Forwarded-* headers are passed on, and name the client in
+	// the access log. Anyone else's are replaced. Forwarded, X-Real-IP, X-Client-IP,
+	// True-Client-IP, X-Original-URL and X-Rewrite-URL are dropped whoever sends them, and
+	// so is any of these that is spelled with underscores.
+	TrustedProxies []netip.Prefix
 
 	// ClientTimeout is how long a client may take over its headers, and how long it
 	// may leave the gateway waiting for a piece of its body or for room to write.
@@ -45,44 +57,98 @@ type Config struct {
 
 // A Gateway is a retrying reverse proxy. It is safe for concurrent use.
 type Gateway struct {
-	cfg   Config
-	table atomic.Pointer[table]
+	cfg      Config
+	options  []rebound.Option // of every route
+	trusted  trustedProxies
+	metrics  *clientMetrics // nil without Telemetry
+	errorLog *log.Logger
+
+	// The connections outlast the routes, so that a reload finds them warm.
+	wire wire
+	h2c  *http.Transport
+
+	reloading sync.Mutex
+	table     atomic.Pointer[table]
 }
 
 // New returns a gateway for the routes of f, at least one of which must have
-// endpoints. Close it when done.
+// endpoints. It makes no connection and looks no name up. Close it when done.
 func New(f *config.File, cfg Config) (*Gateway, error) {
 	if cfg.ClientTimeout < 0 || cfg.DrainTimeout < 0 {
 		return nil, errors.New("gateway: ClientTimeout and DrainTimeout cannot be negative")
 	}
+	if slices.ContainsFunc(cfg.TrustedProxies, func(n netip.Prefix) bool { return !n.IsValid() }) {
+		return nil, errors.New("gateway: one of the TrustedProxies is not a valid prefix")
+	}
 	cfg.ClientTimeout = cmp.Or(cfg.ClientTimeout, 30*time.Second)
 	cfg.DrainTimeout = cmp.Or(cfg.DrainTimeout, 25*time.Second)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
-	// Each route has a transport of its own, and all share one limit, through reloads too.
-	cfg.Options = append([]rebound.Option{rebound.WithMemoryLimit(defaults.MemoryLimit)}, cfg.Options...)
-	g := &Gateway{cfg: cfg}
+	g := &Gateway{
+		cfg: cfg, options: cfg.routeOptions(), trusted: newTrustedProxies(cfg.TrustedProxies),
+		errorLog: slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelWarn),
+	}
+	err := rebound.Check(g.options...)
+	if err == nil && cfg.Telemetry != nil {
+		g.metrics, err = newClientMetrics(cfg.Telemetry.Meter())
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	pool := proxypool.New()
+	pool.TLSClientConfig = cfg.TLS.Clone()
+	g.wire, g.h2c = wire{usual: pool, upgrades: pool}, proxypool.New()
+	g.h2c.Protocols = new(http.Protocols)
+	g.h2c.Protocols.SetUnencryptedHTTP2(true)
+	g.table.Store(new(table))
 	if err := g.Reload(f); err != nil {
 		return nil, err
 	}
 	return g, nil
 }
 
-// Reload gives new requests the routes of f. Those under way finish with the old
-// routes, whose connections are closed after them. On an error nothing changes.
+// routeOptions returns what lies beneath the file on every route.
+func (c *Config) routeOptions() []rebound.Option {
+	// Each route has a transport of its own, and all share one limit, through reloads too.
+	opts := slices.Concat([]rebound.Option{rebound.WithMemoryLimit(defaults.MemoryLimit)}, c.Options)
+	opts = append(opts, rebound.WithLogger(c.Logger))
+	if c.AccessLog != nil {
+		opts = append(opts, rebound.WithListener(rebound.Listener{OnDone: noteCall}))
+	}
+	if c.Telemetry != nil {
+		opts = append(opts, c.Telemetry.Options()...)
+	}
+	return opts
+}
+
+// Reload gives new requests the routes of f, while those under way finish with the old.
+// On an error nothing changes.
+//
+// Connections stay open, and those to an endpoint that f no longer has close after 90
+// idle seconds. If f comes from [config.File.Reload], what did not change also keeps the
+// health of its endpoints, the state of its guards and its pace.
 func (g *Gateway) Reload(f *config.File) error {
-	t, err := newTable(f, g.cfg)
+	g.reloading.Lock()
+	defer g.reloading.Unlock()
+	t, err := g.newTable(f, g.table.Load())
 	if err != nil {
 		return err
 	}
-	if old := g.table.Swap(t); old != nil {
-		old.retire()
-	}
+	old := g.table.Swap(t)
+	old.retire(old.closeNamed)
 	return nil
 }
 
 // Close takes g out of its Telemetry, and closes its connections to endpoints
 // once no request is under way.
-func (g *Gateway) Close() { g.table.Load().retire() }
+func (g *Gateway) Close() {
+	t := g.table.Load()
+	t.retire(func() {
+		t.closeNamed()
+		g.wire.usual.CloseIdleConnections()
+		g.h2c.CloseIdleConnections()
+	})
+}
 
 // ServeHTTP sends req on to an endpoint of its route.
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, req *http.Request) {
@@ -90,7 +156,7 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	t.enter()
 	defer t.leave()
 
-	x := newExchange(w, req, &g.cfg)
+	x := newExchange(w, req, g)
 	defer x.end() // ReverseProxy panics to abort a response that broke
 
 	if req.Method == http.MethodConnect {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -136,35 +137,6 @@ func TestZuulBodiesAreReplayedButNotBufferedWithoutLimit(t *testing.T) {
 	}
 }
 
-func TestAPostIsSentNoMoreOftenThanItsRouteAllows(t *testing.T) {
-	for _, tc := range []struct {
-		name, route, body string
-		header            []string
-		want              int
-	}{
-		{name: "with no key", body: "pay", want: 1},
-		{name: "with a blank key", header: []string{"Idempotency-Key", ""}, want: 1},
-		{name: "with a key and retries off", route: "max_attempts: 1", header: []string{"Idempotency-Key", "k"}, want: 1},
-		{name: "with the older key", route: "max_attempts: 1", header: []string{"X-Idempotency-Key", "k"}, want: 1},
-		{name: "with a key", route: "max_attempts: 2", header: []string{"Idempotency-Key", "k"}, want: 2},
-	} {
-		t.Run(tc.name, func(t *testing.T) {
-			endpoint := scripted(t, reboundtest.Step{}, reboundtest.Step{Reset: true})
-			g := start(t, oneRoute(t, endpoint.URL, tc.route), gateway.Config{})
-			g.get(t, "/") // net/http resends only on a connection that it has used before
-
-			resp := g.open(t, "POST", "/", strings.NewReader(tc.body), tc.header...)
-
-			assert.Equal(t, 502, resp.StatusCode)
-			posts := endpoint.Requests()[1:]
-			require.Len(t, posts, tc.want)
-			if tc.header != nil && tc.header[1] != "" {
-				assert.Equal(t, tc.header[1:], posts[0].Header[tc.header[0]])
-			}
-		})
-	}
-}
-
 func TestADeadEndpointCostsNoRequest(t *testing.T) {
 	g := start(t, file(t, `
 defaults:
@@ -199,7 +171,7 @@ func TestTheUpstreamsLastResponsePassesThroughWithOnlyAdviceAdded(t *testing.T) 
 	assert.Equal(t, "<html>not really gzip", readAll(t, resp.Body))
 	resp.Header.Del("Date")
 	assert.Equal(t, http.Header{"Content-Encoding": {"gzip"}, "Content-Length": {"21"}, "Set-Cookie": {"a=1", "b=2"}, "X-Should-Retry": {"false"}}, resp.Header)
-	g.awaitLog(t, `msg=request client=127\S+ method=GET host=\S+ path=/ status=503 bytes=21 duration=\S+ route=only attempts=2\n`)
+	g.awaitLog(t, `msg=request client=127\S+ method=GET host=\S+ path=/ status=503 bytes=21 duration=\S+ route=only attempts=2 endpoint=\S+\n`)
 	assert.NotContains(t, g.log.String(), "hunter2")
 }
 
@@ -294,4 +266,6 @@ func TestNewRejectsWhatCannotWork(t *testing.T) {
 	assert.ErrorContains(t, err, "WithMaxAttempts")
 	_, err = gateway.New(oneRoute(t, "http://a", ""), gateway.Config{DrainTimeout: -1})
 	assert.ErrorContains(t, err, "DrainTimeout")
+	_, err = gateway.New(oneRoute(t, "http://a", ""), gateway.Config{TrustedProxies: make([]netip.Prefix, 1)})
+	assert.ErrorContains(t, err, "TrustedProxies")
 }

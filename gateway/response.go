@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"net/http"
+	"net/url"
 	"os"
 	"strconv"
 	"strings"
@@ -20,12 +21,12 @@ import (
 const statusClientLeft = 499
 
 func (x *exchange) modifyResponse(resp *http.Response) error {
-	x.resp = resp
+	x.resp, x.relaying = resp, true
 	if resp.StatusCode >= http.StatusBadRequest {
 		discourageRetries(resp.Header, rebound.RecordOf(resp, nil))
 	}
 	if x.route.stripped != "" {
-		restorePrefix(resp.Header, x.route.stripped)
+		x.restorePrefix(resp.Header)
 	}
 
 	// ReverseProxy would copy the header value by value, and parse its Content-Type
@@ -46,11 +47,17 @@ func discourageRetries(h http.Header, record rebound.Record) {
 }
 
 // restorePrefix puts a stripped prefix back on the paths that a response points to.
-// The failover guard has already made paths of the endpoint's own URLs.
-func restorePrefix(h http.Header, prefix string) {
+// The failover guard has already made paths of the endpoint's own URLs. Those with a
+// preserved host stay whole, since they may be there to change the scheme.
+func (x *exchange) restorePrefix(h http.Header) {
 	for _, name := range [...]string{"Location", "Content-Location"} {
-		if ref := h.Get(name); strings.HasPrefix(ref, "/") && !strings.HasPrefix(ref, "//") {
-			h.Set(name, prefix+ref)
+		ref := h.Get(name)
+		if strings.HasPrefix(ref, "/") && !strings.HasPrefix(ref, "//") {
+			h.Set(name, x.route.stripped+ref)
+		} else if u, err := url.Parse(ref); err == nil && x.route.PreserveHost && u.Host != "" && strings.EqualFold(u.Host, x.req.Host) {
+			u.RawPath = x.route.stripped + u.EscapedPath()
+			u.Path, _ = url.PathUnescape(u.RawPath)
+			h.Set(name, u.String())
 		}
 	}
 }

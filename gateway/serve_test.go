@@ -101,7 +101,7 @@ func TestReloadingUnderLoadDropsNoRequest(t *testing.T) {
 	callers.Wait()
 }
 
-func TestOldConnectionsCloseWhenTheirLastRequestEnds(t *testing.T) {
+func TestAStreamOutlastsItsRouteAndCloseEndsItsConnection(t *testing.T) {
 	next, closed := make(chan struct{}), make(chan struct{})
 	old := httptest.NewUnstartedServer(events(next))
 	old.Config.ConnState = func(_ net.Conn, state http.ConnState) {
@@ -122,5 +122,8 @@ func TestOldConnectionsCloseWhenTheirLastRequestEnds(t *testing.T) {
 	next <- struct{}{}
 	close(next)
 	assert.Equal(t, "data: tick\ndata: tick\n", readAll(t, stream))
+	g.stop()
+	await(t, g.done)
+	g.Close()
 	await(t, closed)
 }

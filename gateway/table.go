@@ -1,9 +1,7 @@
 package gateway
 
 import (
-	"errors"
-	"log"
-	"log/slog"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -12,74 +10,82 @@ import (
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/config"
-	"github.com/rebound/rebound/internal/proxypool"
+	"github.com/rebound/rebound/failover"
 )
 
-var errNoEndpoints = errors.New("gateway: no route has endpoints, so there is nowhere to send a request")
-
-// A table is the routes of one file, and the connections that they use.
+// A table is the routes of one file.
 type table struct {
-	routes     []route
-	pool, h2c  *http.Transport
-	unobserves []func()
+	routes []route
 
-	active  atomic.Int64
-	retired atomic.Bool
+	// Routes with the same endpoints keep one pace. It lasts through reloads for as long
+	// as the file keeps their pool.
+	budgets map[*failover.Pool]*rebound.Budget
+
+	unobserves []func()
+	active     atomic.Int64
+	release    atomic.Pointer[func()] // set once it is retired
 }
 
 type route struct {
 	config.Route
 	stripped  string             // the prefix that is taken off, escaped
+	makesKeys bool               // it gives an Idempotency-Key to a POST that has none
 	transport *rebound.Transport // nil if there are no endpoints
-	errorLog  *log.Logger
 }
 
-func newTable(f *config.File, cfg Config) (*table, error) {
-	routes := f.Routes()
-	if !slices.ContainsFunc(routes, func(r config.Route) bool { return r.HasEndpoints }) {
-		return nil, errNoEndpoints
+// newTable returns the routes of f, which take over from those of old.
+func (g *Gateway) newTable(f *config.File, old *table) (*table, error) {
+	if err := f.CheckGateway(); err != nil {
+		return nil, fmt.Errorf("gateway: %w", err)
 	}
-	common := append(slices.Clone(cfg.Options), rebound.WithLogger(cfg.Logger))
-	if cfg.Telemetry != nil {
-		common = append(common, cfg.Telemetry.Options()...)
-	}
-	if err := rebound.Check(common...); err != nil {
-		return nil, err
-	}
-
-	t := &table{pool: proxypool.New(), h2c: proxypool.New()}
-	t.pool.TLSClientConfig = cfg.TLS.Clone()
-	t.h2c.Protocols = new(http.Protocols)
-	t.h2c.Protocols.SetUnencryptedHTTP2(true)
-	budgets := map[string][]rebound.Option{} // routes with the same endpoints keep one pace
-	for _, r := range routes {
-		if budgets[r.Outer.Name] == nil {
-			budgets[r.Outer.Name] = []rebound.Option{rebound.WithBudget(rebound.NewBudget(rebound.BudgetConfig{}))}
+	t := &table{budgets: map[*failover.Pool]*rebound.Budget{}}
+	for _, from := range f.Routes() {
+		r := route{Route: from}
+		if !r.HasEndpoints {
+			g.cfg.Logger.Warn("a route has no endpoints, so its requests get 404", "route", r.Match.Name)
+			t.routes = append(t.routes, r)
+			continue
 		}
-		t.routes = append(t.routes, t.newRoute(r, slices.Concat(budgets[r.Outer.Name], common, f.RouteOptions(&r)), cfg))
+		base, opts := g.wire, slices.Concat(g.options, f.RouteOptions(&from))
+		if r.H2C {
+			base.usual = g.h2c
+		}
+		plan, err := rebound.NewTransport(base, opts...).Explain(&http.Request{Method: http.MethodPost, URL: &url.URL{}})
+		if err != nil {
+			return nil, err
+		}
+		if r.StripPrefix {
+			r.stripped = (&url.URL{Path: strings.TrimSuffix(r.Outer.PathPrefix, "/")}).EscapedPath()
+		}
+		r.makesKeys = plan.GeneratesKey
+		r.transport = rebound.NewTransport(base, slices.Insert(opts, 0, rebound.WithBudget(t.budgetFor(plan, old)))...)
+		t.routes = append(t.routes, r)
+	}
+	if g.cfg.Telemetry != nil {
+		for _, r := range slices.Backward(t.routes) { // so that what inner routes share is under the outer one
+			if r.transport != nil {
+				t.unobserves = append(t.unobserves, g.cfg.Telemetry.Observe(r.transport))
+			}
+		}
 	}
 	return t, nil
 }
 
-func (t *table) newRoute(from config.Route, opts []rebound.Option, cfg Config) route {
-	r := route{Route: from}
-	if !r.HasEndpoints {
-		cfg.Logger.Warn("a route has no endpoints, so its requests get 404", "route", r.Match.Name)
-		return r
+// budgetFor returns the budget of the pool in plan, for a route that is given no other.
+func (t *table) budgetFor(plan rebound.Plan, old *table) *rebound.Budget {
+	var pool *failover.Pool
+	for _, guard := range plan.Guards {
+		if p, ok := guard.(*failover.Pool); ok {
+			pool = p
+		}
 	}
-	if r.StripPrefix {
-		r.stripped = (&url.URL{Path: strings.TrimSuffix(r.Outer.PathPrefix, "/")}).EscapedPath()
+	if t.budgets[pool] == nil {
+		t.budgets[pool] = old.budgets[pool]
 	}
-	base := wire{usual: t.pool, upgrades: t.pool}
-	if r.H2C {
-		base.usual = t.h2c
+	if t.budgets[pool] == nil {
+		t.budgets[pool] = rebound.NewBudget(rebound.BudgetConfig{})
 	}
-	r.transport = rebound.NewTransport(base, opts...)
-	if cfg.Telemetry != nil {
-		t.unobserves = append(t.unobserves, cfg.Telemetry.Observe(r.transport))
-	}
-	r.errorLog = slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelWarn)
-	return r
+	return t.budgets[pool]
 }
 
 func (t *table) first(req *http.Request) *route {
@@ -91,26 +97,33 @@ func (t *table) first(req *http.Request) *route {
 	return nil
 }
 
-// enter may come just after retire. The table still works, and is closed again.
+// enter may come just after retire. The table still works, and is released again.
 func (t *table) enter() { t.active.Add(1) }
 
 func (t *table) leave() {
-	if t.active.Add(-1) == 0 && t.retired.Load() {
-		t.pool.CloseIdleConnections()
-		t.h2c.CloseIdleConnections()
-		for _, r := range t.routes {
-			if r.transport != nil {
-				r.transport.CloseIdleConnections() // it may have copies of the pool
-			}
-		}
+	if t.active.Add(-1) != 0 {
+		return
+	}
+	if release := t.release.Load(); release != nil {
+		(*release)()
 	}
 }
 
-func (t *table) retire() {
+// retire takes t out of the gauges, and calls release once no request uses it.
+func (t *table) retire(release func()) {
 	t.enter()
 	defer t.leave()
-	t.retired.Store(true)
+	t.release.Store(&release)
 	for _, unobserve := range t.unobserves {
 		unobserve()
+	}
+}
+
+// closeNamed closes the idle connections that the transports have apart from the gateway's.
+func (t *table) closeNamed() {
+	for _, r := range t.routes {
+		if r.transport != nil {
+			r.transport.CloseIdleConnections()
+		}
 	}
 }

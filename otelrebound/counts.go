@@ -11,6 +11,7 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/defaults"
 )
 
 // counts holds the metrics that are recorded as things happen.
@@ -32,7 +33,7 @@ func newCounts(meter metric.Meter, l *labels) (*counts, error) {
 	}
 	seconds := func(name, description string) metric.Float64Histogram {
 		h, err := meter.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(description),
-			metric.WithExplicitBucketBoundaries(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60))
+			metric.WithExplicitBucketBoundaries(defaults.SecondsBuckets()...))
 		errs = append(errs, err)
 		return h
 	}

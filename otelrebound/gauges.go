@@ -3,7 +3,6 @@ package otelrebound
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 
@@ -23,7 +22,7 @@ type gauges struct {
 	tokens, pace, hosts, waiting, inFlight, circuits, endpoints metric.Float64ObservableGauge
 
 	mu      sync.Mutex
-	watched map[*[]rebound.Plan]bool
+	watched []*[]rebound.Plan // in order, so that what they share keeps its labels
 }
 
 func newGauges(meter metric.Meter, l *labels) (*gauges, error) {
@@ -36,7 +35,6 @@ func newGauges(meter metric.Meter, l *labels) (*gauges, error) {
 	}
 	g := &gauges{
 		labels:    l,
-		watched:   map[*[]rebound.Plan]bool{},
 		tokens:    gauge("rebound.budget.tokens", "{token}", "Retries that a host's answers have paid for. A healthy host is not reported."),
 		pace:      gauge("rebound.budget.pace", "{attempt}/s", "The rate to which the budget holds a host, while it does."),
 		hosts:     gauge("rebound.budget.state", "{host}", "Hosts that have had trouble lately, in each state."),
@@ -56,17 +54,17 @@ func (g *gauges) watch(transport *rebound.Transport) (stop func()) {
 	plans := new(transport.Plans())
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.watched[plans] = true
+	g.watched = append(g.watched, plans)
 	return func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		delete(g.watched, plans)
+		g.watched = slices.DeleteFunc(g.watched, func(p *[]rebound.Plan) bool { return p == plans })
 	}
 }
 
 func (g *gauges) collect(_ context.Context, observer metric.Observer) error {
 	g.mu.Lock()
-	watched := slices.Collect(maps.Keys(g.watched))
+	watched := slices.Clone(g.watched)
 	g.mu.Unlock()
 
 	r := reading{gauges: g, values: map[series]float64{}, seen: map[any]bool{}}

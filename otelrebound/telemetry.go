@@ -29,7 +29,8 @@ type Config struct {
 	InstrumentedBase bool
 
 	// MaxHosts is how many hosts get a label value of their own, in the order they
-	// are first seen. The rest share "_OTHER". The default is 100.
+	// are first seen. The rest share "_OTHER". The default is 100. The SDK has a limit
+	// of its own, 2,000 series a metric; raise it too, with its WithCardinalityLimit.
 	MaxHosts int
 }
 
@@ -37,6 +38,7 @@ type Config struct {
 // concurrent use.
 type Telemetry struct {
 	options []rebound.Option
+	meter   metric.Meter
 	gauges  *gauges
 }
 
@@ -61,7 +63,7 @@ func New(cfg Config) (*Telemetry, error) {
 	if err := errors.Join(countsErr, gaugesErr); err != nil {
 		return nil, fmt.Errorf("otelrebound: %w", err)
 	}
-	t := &Telemetry{gauges: gauges, options: []rebound.Option{rebound.WithListener(counts.listener())}}
+	t := &Telemetry{meter: meter, gauges: gauges, options: []rebound.Option{rebound.WithListener(counts.listener())}}
 	if _, off := cfg.TracerProvider.(noop.TracerProvider); !off {
 		t.options = append(t.options, rebound.WithGuard(&tracer{
 			tracer:           cfg.TracerProvider.Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)),
@@ -76,8 +78,12 @@ func New(cfg Config) (*Telemetry, error) {
 // Options returns the options that count and trace attempts, at any level.
 func (t *Telemetry) Options() []rebound.Option { return slices.Clone(t.options) }
 
+// Meter returns the meter of the instruments, for a package that adds its own, as the
+// gateway does.
+func (t *Telemetry) Meter() metric.Meter { return t.meter }
+
 // Observe adds the budgets and guards of transport, and of its routes, to the
-// gauges until stop is called.
+// gauges until stop is called. One that several routes share is reported for the first.
 func (t *Telemetry) Observe(transport *rebound.Transport) (stop func()) {
 	return t.gauges.watch(transport)
 }

@@ -32,3 +32,8 @@ const (
 func Statuses() []int {
 	return []int{408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529, 530}
 }
+
+// SecondsBuckets returns the bounds of every histogram of times.
+func SecondsBuckets() []float64 {
+	return []float64{0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60}
+}

@@ -2,6 +2,7 @@
 package idemkey
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"net/http"
@@ -29,6 +30,18 @@ func Find(h http.Header) (key string, ok bool) {
 		}
 	}
 	return "", ok
+}
+
+type distrust struct{}
+
+// Distrust returns a context under which a key is no reason to repeat a request. It is for
+// a proxy, whose clients cannot know whether the servers behind it honour keys.
+func Distrust(ctx context.Context) context.Context { return context.WithValue(ctx, distrust{}, true) }
+
+// Permits reports whether req has a key that makes it safe to repeat.
+func Permits(req *http.Request) bool {
+	_, keyed := Find(req.Header)
+	return keyed && req.Context().Value(distrust{}) == nil
 }
 
 // Blank reports whether h has a key field with nothing in it, which net/http would

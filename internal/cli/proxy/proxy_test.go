@@ -61,7 +61,14 @@ func (p *runningProxy) reloadWith(t *testing.T, config string) {
 
 func statusAndBody(t *testing.T, url string) string {
 	t.Helper()
-	resp, err := http.Get(url)
+	req, err := http.NewRequest("GET", url, nil)
+	require.NoError(t, err)
+	return answerTo(t, req)
+}
+
+func answerTo(t *testing.T, req *http.Request) string {
+	t.Helper()
+	resp, err := http.DefaultClient.Do(req)
 	require.NoError(t, err)
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
@@ -147,11 +154,26 @@ func TestProxyRefusesToStartOnAMistake(t *testing.T) {
 		"--listen wants a port":     {"--config", good, "--listen", ""},
 		"address already in use":    {"--config", good, "--listen", "0", "--admin", strings.TrimPrefix(taken.URL, "http://")},
 		"--log-format must be text": {"--config", good, "--log-format", "xml"},
+		`"lb.internal" is neither`:  {"--config", good, "--trusted-proxies", "10.0.0.0/8,lb.internal"},
+		`"10.0.0.0/33" is neither`:  {"--config", good, "--trusted-proxies", "10.0.0.0/33"},
+		"has a zone":                {"--config", good, "--trusted-proxies", "fe80::1%eth0"},
 		"must be above zero":        {"--config", good, "--drain-timeout", "0"},
 	} {
 		got := clitest.Run(t, append([]string{"proxy"}, args...)...)
 		assert.NotZero(t, got.Code)
 		assert.Contains(t, got.Stderr, want)
+	}
+}
+
+func TestProxyTrustsTheProxiesInAnyListOfItsFlag(t *testing.T) {
+	echo := http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { fmt.Fprint(w, req.Header.Get("X-Forwarded-Proto")) })
+	for list, want := range map[string]string{"10.0.0.0/8, [::1] 127.0.0.1,": "https", "::ffff:127.0.0.1": "https", "127.0.0.2": "http", "": "http"} {
+		p := startProxy(t, routeTo(t, reboundtest.Step{Handler: echo}), "--trusted-proxies", list, "--trusted-proxies", "192.0.2.0/24")
+		req, err := http.NewRequest("GET", p.url, nil)
+		require.NoError(t, err)
+		req.Header.Set("X-Forwarded-Proto", "https")
+
+		assert.Equal(t, "200 "+want, answerTo(t, req), list)
 	}
 }
 
