@@ -63,9 +63,13 @@ func TestAnEndpointGetsItsShareBackAfterAnyTrouble(t *testing.T) {
 
 func TestLongPollsDoNotUnbalanceAPool(t *testing.T) {
 	polled := steady(10*ms).When(func(a poolsim.Arrival) bool { return a.Rand.IntN(10) == 0 }, steady(45*s))
-	got := scenario{Servers: alike(4, polled), Rate: 100, For: 2 * time.Minute}.Run(t)
-	for i := range 4 {
-		assert.InDelta(t, 0.25, got.Share(i), 0.08)
+	for name, length := range map[string]time.Duration{"before the first has ended": 30 * s, "later": 2 * time.Minute} {
+		t.Run(name, func(t *testing.T) {
+			got := scenario{Servers: alike(4, polled), Rate: 100, For: length}.Run(t)
+			for i := range 4 {
+				assert.InDelta(t, 0.25, got.Share(i), 0.06)
+			}
+		})
 	}
 }
 

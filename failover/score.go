@@ -42,9 +42,10 @@ type score struct {
 	latency  average // of its successes, since a failure may come at once
 	failures float64 // their recent share
 
-	// The requests that have had no response, oldest first. One that a later
-	// request has overtaken is slow for its own reasons, and is left out.
+	// The requests that have had no response, oldest first. One that a later request has
+	// overtaken is slow for its own reasons, and is kept apart until it counts as a long poll.
 	unanswered []request
+	overtaken  []time.Time
 
 	sentAt  time.Time
 	passes  int     // since then
@@ -95,29 +96,46 @@ func (s *score) sent(now time.Time) {
 // whether that to a later one came first.
 func (s *score) answered(sent time.Time, u *usual, now time.Time) (overtaken bool) {
 	u.longPolls *= 1 - longPollStep/4
-	noteOvertaken := func(sent time.Time) {
-		if silent := now.Sub(sent); silent >= shortestPoll && s.overdue(silent, *u) {
-			u.longPolls += longPollStep
-		}
-	}
 	i, found := s.find(sent)
 	switch {
 	case !found:
-		noteOvertaken(sent)
 	case s.overdue(now.Sub(sent), *u): // a stall is over, and what it held comes in any order
 		s.unanswered = slices.Delete(s.unanswered, i, i+1)
 	default:
-		if open := slices.IndexFunc(s.unanswered[:i], func(r request) bool { return !r.ended }); open >= 0 {
-			noteOvertaken(s.unanswered[open].sent)
+		for _, r := range s.unanswered[:i] {
+			if !r.ended {
+				s.overtaken = append(s.overtaken, r.sent)
+			}
 		}
 		s.unanswered = slices.Delete(s.unanswered, 0, i+1)
 	}
+	s.countLongPolls(u, now)
+	s.dropOvertaken(sent)
 	return !found
+}
+
+// countLongPolls does not wait for them to end. That may take minutes, during which
+// each new one would pass for a stall of its endpoint.
+func (s *score) countLongPolls(u *usual, now time.Time) {
+	for len(s.overtaken) > 0 {
+		if silent := now.Sub(s.overtaken[0]); silent < shortestPoll || !s.overdue(silent, *u) {
+			return
+		}
+		u.longPolls += longPollStep
+		s.overtaken = slices.Delete(s.overtaken, 0, 1)
+	}
+}
+
+func (s *score) dropOvertaken(sent time.Time) {
+	if i, found := slices.BinarySearchFunc(s.overtaken, sent, time.Time.Compare); found {
+		s.overtaken = slices.Delete(s.overtaken, i, i+1)
+	}
 }
 
 // gaveUp notes that a request has ended with no response. One that was overdue
 // still shows silence, until a later one is answered.
 func (s *score) gaveUp(sent time.Time, overdue bool) {
+	s.dropOvertaken(sent)
 	if i, found := s.find(sent); found && overdue && i < mostKept {
 		s.unanswered[i].ended = true
 	} else if found {
@@ -168,7 +186,7 @@ func (s *score) abandoned(after time.Duration, u usual) {
 	}
 }
 
-func (s *score) forget() { s.latency, s.failures, s.unanswered = 0, 0, nil }
+func (s *score) forget() { s.latency, s.failures, s.unanswered, s.overtaken = 0, 0, nil, nil }
 
 // An average is a moving geometric mean of durations, in nanoseconds. Zero is none yet.
 type average float64

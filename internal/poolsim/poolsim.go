@@ -73,7 +73,8 @@ func (r Result) String() string {
 		100*r.Success(), r.Failed, r.Calls, r.Mean.Round(100*time.Microsecond), r.Load(), r.Ejections)
 }
 
-// Run plays s. It must not be called inside a synctest bubble.
+// Run plays s. The result depends only on s and on the client's jitter, so a scenario in
+// which no call waits to retry always has the same. Run must not be called inside a synctest bubble.
 func (s Scenario) Run(t *testing.T) (result Result) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
@@ -115,7 +116,9 @@ func (w *world) play(t *testing.T) {
 		if w.Poisson {
 			gap *= arrivals.ExpFloat64()
 		}
-		time.Sleep(time.Duration(gap))
+		// The extra nanosecond keeps the events of different calls from falling on one
+		// instant, where the scheduler would choose their order.
+		time.Sleep(time.Duration(gap) + 1)
 	}
 	calls.Wait()
 	w.result.Mean = w.took / time.Duration(max(w.ended, 1))
