@@ -24,6 +24,8 @@ func redirectsTo(req *http.Request) (hops []*http.Request) {
 	return hops
 }
 
+var errOtherFile = errors.New("the redirect may now lead to another file")
+
 // renewLink follows the redirects that led to the download once more, since a signed
 // link expires and the URL that issued it will issue another.
 //
@@ -54,7 +56,7 @@ func (b *Body) renewLink() error {
 	// same (RFC 9110, section 8.8.1). A date is the most likely to.
 	if next.URL.Path != b.req.URL.Path || b.rep.dated {
 		if !b.rep.hashed {
-			return errors.New("the redirect may now lead to another file")
+			return errOtherFile
 		}
 		b.rep.dropValidator()
 	}

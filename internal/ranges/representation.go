@@ -82,8 +82,10 @@ type labels struct {
 }
 
 func labelsOf(h http.Header) labels {
-	return labels{first(h["Etag"]), first(h["Last-Modified"]), uint32(hashOf(first(h["Content-Encoding"])))} //nolint:gosec // Half of a hash is a hash.
+	return labels{first(h["Etag"]), first(h["Last-Modified"]), encodingHash(first(h["Content-Encoding"]))}
 }
+
+func encodingHash(encoding string) uint32 { return uint32(hashOf(encoding)) } //nolint:gosec // Half of a hash is a hash.
 
 // sum stands for what the caller has read in the header of resp, which must hold for a
 // second copy too.
