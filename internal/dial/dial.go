@@ -40,6 +40,9 @@ type Dialer struct {
 	// Resolver is nil for net.DefaultResolver.
 	Resolver *net.Resolver
 
+	// Fixed, if set, may return the addresses of a host and port, which is then not looked up.
+	Fixed func(hostPort string) []string
+
 	failures *hostkey.Table[time.Duration] // for each address, when it last failed
 }
 
@@ -72,6 +75,11 @@ func (d *Dialer) DialContext(ctx context.Context, network, hostPort string) (net
 // resolve returns the addresses of a host in the order in which to try them: those that
 // have not failed first, and among equals the two families of IP in turn.
 func (d *Dialer) resolve(ctx context.Context, hostPort string) ([]string, error) {
+	if d.Fixed != nil {
+		if addresses := d.Fixed(hostPort); len(addresses) > 0 {
+			return addresses, nil
+		}
+	}
 	name, port, err := net.SplitHostPort(hostPort)
 	if err != nil {
 		return nil, err
