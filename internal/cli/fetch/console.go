@@ -115,8 +115,12 @@ func (c *console) givingUp(_ context.Context, r rebound.Record) {
 	}
 }
 
-// track returns body with a progress bar. size is -1 if it is unknown.
-func (c *console) track(what string, body io.ReadCloser, size int64) io.ReadCloser {
+// track returns body with a progress bar. done bytes came before it, and its size is -1 if
+// that is unknown.
+func (c *console) track(what string, body io.ReadCloser, done, size int64) io.ReadCloser {
+	if size > 0 {
+		size += done
+	}
 	bar := progressbar.NewOptions64(cmp.Or(size, -1),
 		progressbar.OptionSetWriter(c.w),
 		progressbar.OptionSetDescription(what),
@@ -129,7 +133,7 @@ func (c *console) track(what string, body io.ReadCloser, size int64) io.ReadClos
 		progressbar.OptionClearOnFinish(),
 	)
 	bar.StartWithoutRender()
-	return &trackedBody{ReadCloser: body, console: c, bar: bar, showAt: time.Now().Add(progressDelay)}
+	return &trackedBody{ReadCloser: body, console: c, bar: bar, done: done, showAt: time.Now().Add(progressDelay)}
 }
 
 type trackedBody struct {

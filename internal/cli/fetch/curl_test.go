@@ -1,21 +1,10 @@
 package fetch
 
 import (
-	"compress/gzip"
-	"encoding/pem"
-	"fmt"
-	"io"
-	"log"
-	"net"
-	"net/http"
-	"net/http/httptest"
+	"net/url"
 	"os"
-	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -26,106 +15,8 @@ import (
 	"github.com/rebound/rebound/internal/testenv"
 )
 
-var percentEscape = regexp.MustCompile(`%..`)
-
-// A site answers by path, in every way that a test needs, and notes what it got.
-type site struct {
-	url, otherURL, tlsURL string // one handler at three origins
-	dir                   string // holds the files that the cases name
-
-	mu   sync.Mutex
-	seen []string
-}
-
-func newSite(t *testing.T) *site {
-	s := &site{dir: t.TempDir()}
-	start := func(start func(*httptest.Server)) *httptest.Server {
-		server := httptest.NewUnstartedServer(s)
-		server.EnableHTTP2 = true
-		server.Config.ErrorLog = log.New(io.Discard, "", 0)
-		start(server)
-		t.Cleanup(server.Close)
-		return server
-	}
-	secure := start((*httptest.Server).StartTLS)
-	s.url, s.otherURL, s.tlsURL = start((*httptest.Server).Start).URL, start((*httptest.Server).Start).URL, secure.URL
-	for name, content := range map[string]string{
-		"lines":    "a=1\r\nb=2\n",
-		"empty":    "",
-		"a b+é.gz": "\x1f\x8b\x00\xff",
-		"headers":  "X-One: 1\r\n\r\nX-Two:2\nAccept:\n",
-		"ca.pem":   string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw})),
-	} {
-		require.NoError(t, os.WriteFile(filepath.Join(s.dir, name), []byte(content), 0o600))
-	}
-	return s
-}
-
-func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	body, _ := io.ReadAll(r.Body)
-	header := r.Header.Clone()
-	header.Del("Expect") // curl adds it to some uploads
-	if header.Get("Content-Length") == "0" {
-		header.Del("Content-Length") // net/http adds it to a POST or PUT with no body
-	}
-	if agent := header.Get("User-Agent"); strings.HasPrefix(agent, "curl/") || strings.HasPrefix(agent, "rebound/") {
-		header.Set("User-Agent", "its own")
-	}
-	if strings.Contains(header.Get("Accept-Encoding"), "gzip") {
-		header.Set("Accept-Encoding", "gzip") // curl knows more
-	}
-	uri := percentEscape.ReplaceAllStringFunc(r.RequestURI, strings.ToUpper)
-	s.mu.Lock()
-	s.seen = append(s.seen, fmt.Sprintf("%s %s %s host=%s %v %q body=%q", r.Method, uri, r.Proto, r.Host, r.TransferEncoding, header, body))
-	s.mu.Unlock()
-
-	w.Header()["Date"], w.Header()["Content-Type"] = nil, nil
-	query := r.URL.Query()
-	if status, err := strconv.Atoi(r.URL.Path[1:]); err == nil {
-		if query.Has("to") {
-			w.Header().Set("Location", query.Get("to"))
-		}
-		w.Header().Set("Content-Length", "4")
-		w.WriteHeader(status)
-		fmt.Fprint(w, "page")
-		return
-	}
-	switch r.URL.Path {
-	case "/loop":
-		http.Redirect(w, r, "/loop", http.StatusFound)
-	case "/gzip":
-		w.Header().Set("Content-Encoding", "gzip")
-		zip := gzip.NewWriter(w)
-		fmt.Fprint(zip, "unzipped")
-		_ = zip.Close()
-	case "/hang":
-		<-r.Context().Done()
-	case "/raw", "/reset":
-		conn, _, _ := http.NewResponseController(w).Hijack()
-		if tcp, ok := conn.(*net.TCPConn); ok && r.URL.Path == "/reset" {
-			_ = tcp.SetLinger(0)
-		}
-		fmt.Fprint(conn, strings.ReplaceAll(query.Get("say"), "|", "\r\n"))
-		_ = conn.Close()
-	default:
-		fmt.Fprint(w, "hello")
-	}
-}
-
-// observe runs c and returns all that can be seen of it but its stderr.
-func (s *site) observe(t *testing.T, c *clitest.Child) (got clitest.Result, requests []string) {
-	c.Dir, c.Stdin = s.dir, strings.NewReader("from\r\nstdin\n")
-	got = c.Finish(t)
-	t.Log(got.Stderr)
-	got.Stderr = ""
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	requests, s.seen = s.seen, nil
-	return got, requests
-}
-
 // curlCases are command lines, with the exit code of each. In them ␣ is a space
-// within an argument, and URL, OTHER, TLS, HOST and CLOSED are addresses.
+// within an argument, ∅ is an empty one, a word in capitals is an address, and $ sets a variable.
 var curlCases = map[int][]string{
 	0: {
 		"URL", "HOST/no/scheme?q=1#fragment", "URL/a/./b/../c", "URL/a%2Fb/%7e?x=%20&y=+", "URL//double//slash/",
@@ -150,32 +41,70 @@ var curlCases = map[int][]string{
 		"-k TLS", "--cacert ca.pem -i TLS/200", "-k -d a=1 TLS", "-k -T lines TLS/",
 		"-m 20.5 --connect-timeout 10.25 URL", "-o - URL", "-o " + os.DevNull + " URL",
 		"--retry 2 --retry-max-time 60 --retry-connrefused -o " + os.DevNull + " URL/404",
+
+		"-O URL/dir/file.tgz?v=1/2#x", "-O HOST/a%20b%2F..%2Fc", "-fsSLO URL/302?to=/other", "-C - -O URL/file", "-C - URL", "-OC- URL/404",
+		"--create-dirs -o a/b/c URL", "--url URL/file -O", "-N URL", "-#fLo file URL", "-sSNL URL",
+		"--proto =https --tlsv1.2 --cacert ca.pem -sSfLO TLS/install.sh", "--proto -all,+https -k TLS", "--proto =HTTP,ftp URL", "--proto -https URL",
+		"-D - URL/200", "-D head -o body URL/404", "-LD head URL/302?to=/200", "-D old -I URL/200", "-sD- -o " + os.DevNull + " URL/200",
+		"-o empty URL/404", "-o empty -w %{http_code} URL/503", "-Io old URL/301?to=/", "-io old URL/404",
+		"-G -d a=1 -d b=2 URL", "-G -d @lines URL/?c=3#d", "-G URL", "-GI -d a=1 URL/200", "-G -X POST -d a=1 URL", "-GL -d to=/end URL/307",
+		"-G --json 1 URL", "-G --data-urlencode q=a␣b&c=é --data-urlencode r=@+~* URL/search",
+		"--data-urlencode a␣b --data-urlencode =a=b --data-urlencode a%20b=c= -d e URL", "--data-urlencode n= URL",
+		"--data-urlencode @lines URL", "--data-urlencode n@- URL", "--data-urlencode n@empty URL", "--data-urlencode me@x=y URL",
+		"-s -o " + os.DevNull + " -w %{http_code} URL/404", `-w \n%{response_code}\t%%␣100%␣\x␣%{HTTP_CODE}␣%{ URL`, "-w @format URL", "-w @- URL",
+		"-L -w %{url}|%{url_effective}|%{num_redirects}|%{redirect_url}|%{size_header}|%{num_connects} URL/302?to=/200?a=b",
+		"-w %{redirect_url}|%{url_effective}|%{method}|%{http_version}|%{remote_ip}:%{remote_port} URL/302?to=/end",
+		"-w %{url_effective}|%{exitcode}|%{errormsg}|%{size_download}|%{size_upload} -d abc HOST", "-w %{size_upload} -T lines URL/",
+		"-k -w %{http_version}|%{filename_effective} -O TLS/file", "-w %header{content-LENGTH}|%header{none}|%{stderr}a%{stdout}b URL/200",
+		"-w %{content_type} URL/raw?say=HTTP/1.1+200+OK|Content-Type:a/b|Content-Length:0||",
+		"-x PROXY URL/a?b", "-x http://me:p%40ss@PROXY http://example.test/", "-kx PROXY TLS", "-k -u me:a -x me:b@PROXY -d a TLS", "-x ∅ URL",
+		"$NO_PROXY=a.test,127.0.0.1 -x CLOSED URL", "$no_proxy=* -x CLOSED URL", "$NO_PROXY=127.0.0.0/8 -x CLOSED URL",
+		"$NO_PROXY=ample.test -x PROXY http://example.test/", "$NO_PROXY=.test -x CLOSED --resolve a.test:PORT:127.0.0.1 http://a.test:PORT/",
+		"--unix-socket SOCKET http://localhost/v1/info", "--unix-socket SOCKET -d a http://docker/create",
+		"--resolve a.test:PORT:127.0.0.1 http://A.test:PORT/", "--resolve *:PORT:[::1],127.0.0.1 http://b.test:PORT/",
+		"--resolve example.com:TLSPORT:127.0.0.1 --cacert ca.pem https://example.com:TLSPORT/", "--resolve a.test:1:127.0.0.1 URL",
+		"-k --cert client.pem --key client.key MUTUAL", "-kE both.pem MUTUAL",
+		"$CURL_CA_BUNDLE=ca.pem TLS", "$CURL_CA_BUNDLE=missing URL", "$CURL_CA_BUNDLE=missing --cacert ca.pem TLS", "$CURL_CA_BUNDLE=missing -k TLS",
+		"--retry 1 --retry-all-errors URL/404",
 	},
-	exit.Scheme:         {"nope://HOST/", "-L URL/302?to=nope://HOST/"},
-	exit.Usage:          {"--no-such-flag URL", "-m soon URL", "--retry -1 URL", "-d a -T lines URL", "-I -d a URL", ""},
-	exit.URL:            {"http://", "http://127.0.0.1:port/", "http://127.0.0.1:99999/", "URL/a␣b", "http://[::1/"},
-	exit.Connect:        {"http://CLOSED/", "-d a http://CLOSED/"},
-	exit.BadReply:       {"URL/raw?say=HTTP/1.1+200+OK|Content-Length:-5||"},
-	exit.Partial:        {"URL/raw?say=HTTP/1.1+200+OK|Content-Length:9||part", "URL/raw?say=HTTP/1.1+200+OK|Transfer-Encoding:chunked||4|part|"},
-	exit.Status:         {"-f URL/404", "-f URL/503", "-fi URL/400", "--fail-with-body URL/404", "-fL URL/302?to=/404", "-f --retry 1 URL/503"},
-	exit.Read:           {"-T missing URL/"},
-	exit.Timeout:        {"-m 1.5 URL/hang"},
-	exit.TLS:            {"https://HOST/"},
-	exit.Redirects:      {"-L URL/loop", "-L --max-redirs 2 URL/loop", "-L --max-redirs 0 URL/loop"},
-	exit.EmptyReply:     {"URL/raw", "-d a URL/raw"},
-	exit.Receive:        {"URL/reset"},
-	exit.Certificate:    {"TLS"},
-	exit.Encoding:       {"--compressed URL/raw?say=HTTP/1.1+200+OK|Content-Encoding:gzip|Content-Length:12||not+gzip+one"},
-	exit.Rewind:         {"-L -T - URL/307?to=/end"},
-	exit.CertificateCAs: {"--cacert missing TLS", "--cacert lines TLS"},
+	exit.Scheme: {"nope://HOST/", "-L URL/302?to=nope://HOST/",
+		"--proto =https URL", "--proto -http URL", "--proto =https -kL -w %{http_code} TLS/302?to=URL"},
+	exit.Usage: {"--no-such-flag URL", "-m soon URL", "--retry -1 URL", "-d a -T lines URL", "-I -d a URL", ""},
+	exit.URL:   {"http://", "http://127.0.0.1:port/", "http://127.0.0.1:99999/", "URL/a␣b", "http://[::1/", "-G -d a␣b URL"},
+	exit.Connect: {"http://CLOSED/", "-d a http://CLOSED/",
+		"-x CLOSED URL", "--unix-socket missing URL", "-D head -w %{http_code}|%{exitcode} http://CLOSED/"},
+	exit.BadReply: {"URL/raw?say=HTTP/1.1+200+OK|Content-Length:-5||"},
+	exit.Partial:  {"URL/raw?say=HTTP/1.1+200+OK|Content-Length:9||part", "URL/raw?say=HTTP/1.1+200+OK|Transfer-Encoding:chunked||4|part|"},
+	exit.Status: {"-f URL/404", "-f URL/503", "-fi URL/400", "--fail-with-body URL/404", "-fL URL/302?to=/404", "-f --retry 1 URL/503",
+		"-fO URL/404", "-f -D head -w %{http_code} URL/404", "--fail-with-body -o empty URL/404", "--fail-with-body -o old URL/500",
+		"-f --retry 1 --retry-all-errors URL/404"},
+	exit.Write:             {"-O URL/", "-O URL", "-O URL/a/?b/c"},
+	exit.Option:            {"--resolve a.test:80 URL", "--resolve a.test:80:b.test URL"},
+	exit.ClientCertificate: {"-k --cert missing MUTUAL", "-k --cert client.pem MUTUAL"},
+	exit.Read:              {"-T missing URL/"},
+	exit.Timeout:           {"-m 1.5 URL/hang"},
+	exit.TLS:               {"https://HOST/"},
+	exit.Redirects:         {"-L URL/loop", "-L --max-redirs 2 URL/loop", "-L --max-redirs 0 URL/loop"},
+	exit.EmptyReply:        {"URL/raw", "-d a URL/raw"},
+	exit.Receive:           {"URL/reset"},
+	exit.Certificate:       {"TLS", "--resolve a.test:TLSPORT:127.0.0.1 --cacert ca.pem https://a.test:TLSPORT/"},
+	exit.Encoding:          {"--compressed URL/raw?say=HTTP/1.1+200+OK|Content-Encoding:gzip|Content-Length:12||not+gzip+one"},
+	exit.Rewind:            {"-L -T - URL/307?to=/end"},
+	exit.CertificateCAs:    {"--cacert missing TLS", "--cacert lines TLS", "$CURL_CA_BUNDLE=missing TLS"},
 }
 
 func TestFetchSendsAndWritesWhatCurlDoes(t *testing.T) {
 	t.Parallel()
 	curl := testenv.Program(t, "curl")
 	s := newSite(t)
-	expand := strings.NewReplacer("␣", " ", "URL", s.url, "OTHER", s.otherURL, "TLS", s.tlsURL,
-		"HOST", strings.TrimPrefix(s.url, "http://"), "CLOSED", testenv.FreeAddr(t))
+	port := func(address string) string {
+		u, err := url.Parse(address)
+		require.NoError(t, err)
+		return u.Port()
+	}
+	expand := strings.NewReplacer("␣", " ", "∅", "", "CURL_", "CURL_", "NO_PROXY", "NO_PROXY",
+		"URL", s.url, "OTHER", s.otherURL, "TLSPORT", port(s.tlsURL), "TLS", s.tlsURL, "MUTUAL", s.mutualURL, "SOCKET", s.socket,
+		"HOST", strings.TrimPrefix(s.url, "http://"), "PORT", port(s.url), "PROXY", s.proxy, "CLOSED", testenv.FreeAddr(t))
 	for code, lines := range curlCases {
 		for _, line := range lines {
 			t.Run(line, func(t *testing.T) {
@@ -183,11 +112,14 @@ func TestFetchSendsAndWritesWhatCurlDoes(t *testing.T) {
 				for i := range args {
 					args[i] = expand.Replace(args[i])
 				}
-				want, wantRequests := s.observe(t, clitest.NewProcess(t, curl, slices.Concat([]string{"-q", "-sS", "--noproxy", "*"}, args)...))
-				got, requests := s.observe(t, clitest.NewChild(t, slices.Concat([]string{"fetch", "--retry", "0"}, args)...))
-				assert.Equal(t, code, got.Code)
+				var env []string
+				if len(args) > 0 && strings.HasPrefix(args[0], "$") {
+					env, args = []string{args[0][1:]}, args[1:]
+				}
+				want := s.observe(t, clitest.NewProcess(t, curl, slices.Concat([]string{"-q", "-sS"}, args)...), env)
+				got := s.observe(t, clitest.NewChild(t, slices.Concat([]string{"fetch", "--retry", "0"}, args)...), env)
+				assert.Equal(t, code, got.code)
 				assert.Equal(t, want, got)
-				assert.Equal(t, wantRequests, requests)
 			})
 		}
 	}

@@ -78,8 +78,12 @@ func downloadFailure(err error, n int64) error {
 		hint = "\nit is not resumed: that takes retries, and a GET whose answer is not a live stream " +
 			"and, past 64 MiB, has a strong ETag or Last-Modified"
 	}
-	return exit.Errorf(code, "the download broke after %s: %w%s", humanize.IBytes(uint64(n)), inPlainWords(last), hint)
+	return brokenDownload{exit.Errorf(code, "the download broke after %s: %w%s", humanize.IBytes(uint64(n)), inPlainWords(last), hint)}
 }
+
+type brokenDownload struct{ error }
+
+func (e brokenDownload) Unwrap() error { return e.error }
 
 func bodyExitCode(err error) int {
 	switch kind := neterr.Of(err); {
@@ -119,7 +123,20 @@ func inPlainWords(err error) error {
 }
 
 func statusFailure(resp *http.Response) error {
+	if resp.StatusCode < http.StatusMultipleChoices { // a fallback's
+		return exit.Errorf(exit.Status, "the request failed")
+	}
 	return exit.Errorf(exit.Status, "the server answered %s", cli.StatusText(resp.StatusCode))
+}
+
+func exitCode(err error) int {
+	if failure, ok := errors.AsType[*exit.Error](err); ok {
+		return failure.Code
+	}
+	if err != nil {
+		return exit.Failure
+	}
+	return 0
 }
 
 func is[E error](err error) bool {

@@ -3,9 +3,8 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -13,91 +12,18 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/cli"
 	"github.com/rebound/rebound/internal/cli/exit"
-	"github.com/rebound/rebound/internal/cli/policy"
 	"github.com/rebound/rebound/internal/cli/request"
 )
 
-// command holds the flags of "rebound fetch", and runs it once.
-type command struct {
-	request    request.Flags
-	policy     policy.Flags
-	connection connectionFlags
-
-	output             string
-	include, head      bool
-	fail, failWithBody bool
-	follow             bool
-	maxRedirects       int
-	maxTime            time.Duration
-
-	silent, showError, verbose, noProgress bool
-
-	gaveUp rebound.Record // of the latest request, and empty if that did not fail
-}
-
-// NewCommand returns "rebound fetch".
-func NewCommand() *cobra.Command {
-	var f command
-	cmd := &cobra.Command{
-		Use:   "fetch URL",
-		Short: "Send a request as curl does, with retries and resume",
-		Long: `Send a request, with curl's flags and exit codes.
-
-A transient failure is retried, and a broken download goes on from where it
-stopped. A POST or PATCH is sent once, unless a flag allows more.
-Times are in seconds, as in 2.5, or have a unit, as in 500ms.`,
-		Example: `  rebound fetch -fL -o big.iso https://example.com/big.iso
-  rebound fetch --idempotency-key --json '{"item":7}' https://example.com/orders
-  tar cz src | rebound fetch -T - https://example.com/backups/src.tgz`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return fmt.Errorf("fetch takes one URL, and was given %d", len(args))
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			err := f.run(cmd, args[0])
-			if failure, ok := errors.AsType[*exit.Error](err); ok && failure.Code != exit.Usage && f.silent && !f.showError {
-				return exit.Wrap(failure.Code, nil)
-			}
-			return err
-		},
-	}
-	cmd.Flags().SortFlags = false
-	f.register(cmd.Flags())
-	return cmd
-}
-
-func (f *command) register(flags *pflag.FlagSet) {
-	f.request.Register(flags)
-	flags.BoolVarP(&f.head, "head", "I", false, "send HEAD and write the headers")
-	flags.BoolVarP(&f.follow, "location", "L", false, "follow redirects")
-	flags.IntVar(&f.maxRedirects, "max-redirs", 50, "follow at most `n` redirects; -1 is no limit")
-	flags.FuncP("output", "o", "write to `file`, which a failed download never replaces", cli.SetPath(&f.output))
-	flags.BoolVarP(&f.include, "include", "i", false, "write the response headers before the body")
-	flags.BoolVarP(&f.fail, "fail", "f", false, "on a status of 400 or above, write no body and exit with 22")
-	flags.BoolVar(&f.failWithBody, "fail-with-body", false, "as --fail, but write the body")
-	flags.BoolVarP(&f.silent, "silent", "s", false, "show no progress, retries or errors")
-	flags.BoolVarP(&f.showError, "show-error", "S", false, "with -s, still show an error")
-	flags.BoolVar(&f.noProgress, "no-progress-meter", false, "show no progress bar")
-	flags.BoolVarP(&f.verbose, "verbose", "v", false, "show the headers of each attempt, with secrets masked")
-	flags.FuncP("max-time", "m", "the most `time` for everything, retries included", cli.SetSeconds(&f.maxTime))
-	f.policy.Register(flags)
-	f.connection.register(flags)
-}
-
-func (f *command) run(cmd *cobra.Command, rawURL string) error {
-	switch {
-	case f.head && f.request.HasBody():
-		return exit.Errorf(exit.Usage, "-I sends no body: leave out -T and the data")
-	case f.head && f.request.Method == "":
-		f.request.Method = http.MethodHead
+func (f *command) run(cmd *cobra.Command) error {
+	if err := f.reconcile(); err != nil {
+		return err
 	}
 
 	// Neither a closed pipe nor a closed terminal may kill the process while it
@@ -116,8 +42,28 @@ func (f *command) run(cmd *cobra.Command, rawURL string) error {
 		ctx, cancel = context.WithTimeout(ctx, f.maxTime)
 		defer cancel()
 	}
+	if f.writeOut == "" {
+		return f.blameContext(ctx, f.fetch(ctx, cmd, cmd.InOrStdin(), nil))
+	}
 
-	err := f.fetch(ctx, cmd, rawURL)
+	stdin := cmd.InOrStdin()
+	format, err := cli.Await(ctx, func() (format, error) { return loadFormat(f.writeOut, stdin) })
+	if err != nil {
+		return f.blameContext(ctx, err)
+	}
+	if f.writeOut == "@-" {
+		stdin = nil
+	}
+	m := newMeter(f.urls[0], f.output)
+	err = f.blameContext(ctx, f.fetch(ctx, cmd, stdin, m))
+	if code := exitCode(err); code == exit.Usage || code == exit.Interrupted {
+		return err
+	}
+	return cmp.Or(err, format.print(m.finish(err), cmd.OutOrStdout(), cmd.ErrOrStderr()))
+}
+
+// blameContext puts the end of ctx in the place of an error that it has caused.
+func (f *command) blameContext(ctx context.Context, err error) error {
 	switch deadline, ok := ctx.Deadline(); {
 	case err == nil:
 		return nil
@@ -129,7 +75,8 @@ func (f *command) run(cmd *cobra.Command, rawURL string) error {
 	return err
 }
 
-func (f *command) fetch(ctx context.Context, cmd *cobra.Command, rawURL string) error {
+// fetch sets a transfer up, and runs it. m is nil without -w, and stdin if that has read it.
+func (f *command) fetch(ctx context.Context, cmd *cobra.Command, stdin io.Reader, m *meter) error {
 	pool, err := f.connection.newPool()
 	if err != nil {
 		return err
@@ -137,18 +84,25 @@ func (f *command) fetch(ctx context.Context, cmd *cobra.Command, rawURL string) 
 	defer pool.CloseIdleConnections()
 	stderr := &console{w: cmd.ErrOrStderr(), quiet: f.silent && !f.verbose}
 	defer stderr.close()
-	progress := !f.silent && !f.noProgress && isTerminal(stderr.w)
-	base := &wire{pool: pool, stderr: stderr, verbose: f.verbose, progress: progress}
+	t := &transfer{command: f, wire: &wire{
+		pool: pool, stderr: stderr, meter: m, stalls: stallWatch{limit: f.stallLimit},
+		showsHeaders: f.verbose, progress: !f.silent && !f.noProgress && (f.forceProgress || isTerminal(stderr.w)),
+	}}
+
 	options, err := cli.Await(ctx, f.policy.TransportOptions)
 	if err != nil {
 		return err
 	}
 	// An error that was not retried is the base's own, and carries no record.
-	keepRecord := rebound.Listener{OnGiveUp: func(_ context.Context, r rebound.Record) { f.gaveUp = r }}
-	options = append(options, rebound.WithListener(stderr.listener()), rebound.WithListener(keepRecord))
-	transport := rebound.NewTransport(base, options...)
+	keepRecord := rebound.Listener{OnGiveUp: func(_ context.Context, r rebound.Record) { t.gaveUp = r }}
+	options = append(options, rebound.WithListener(stderr.listener()), rebound.WithListener(keepRecord), rebound.WithListener(m.listener()))
+	t.transport = rebound.NewTransport(t.wire, options...)
+	overrides := f.policy.Overrides
+	if f.retryAllErrors {
+		overrides = append(overrides, rebound.WithStrategy(f.retryAnyError))
+	}
 
-	req, err := f.request.Build(rebound.Override(base.traced(ctx), f.policy.Overrides...), rawURL, cmd.InOrStdin())
+	req, err := f.request.Build(rebound.Override(t.traced(ctx), overrides...), f.urls[0], stdin)
 	if err != nil {
 		return err
 	}
@@ -156,91 +110,35 @@ func (f *command) fetch(ctx context.Context, cmd *cobra.Command, rawURL string) 
 		req.Header.Del("Accept-Encoding") // net/http unzips only what it asked for itself
 	}
 	// Before anything is sent: the answer to a POST cannot be asked for again.
-	out, err := openOutput(ctx, f.output, cmd.OutOrStdout())
-	if err != nil {
+	if err := t.openOutputs(ctx, req, cmd); err != nil {
 		request.CloseBody(req)
 		return err
 	}
-	defer out.discard()
+	defer t.headers.close()
+	defer t.out.close()
 
-	resp, err := cli.Await(ctx, func() (*http.Response, error) {
-		resp, err := f.send(transport, req, out)
-		if err != nil {
-			return nil, err
-		}
-		defer resp.Body.Close()
-		if f.fail && !f.failWithBody && resp.StatusCode >= http.StatusBadRequest {
-			return nil, statusFailure(resp)
-		}
-		if progress && !out.terminal {
-			resp.Body = stderr.track("downloading", resp.Body, resp.ContentLength)
-		}
-		return resp, copyBody(out, resp)
-	})
-	if err != nil {
-		return err
+	resp, err := cli.Await(ctx, func() (*http.Response, error) { return t.download(req) })
+	if err = cmp.Or(err, t.headers.commit()); err == nil {
+		err = t.conclude(resp)
 	}
-	return f.conclude(resp, out, stderr)
+	if kept := t.out.part.kept(); kept > 0 {
+		stderr.notef("%s of %s is kept; run the command again to go on", humanize.IBytes(uint64(kept)), f.output)
+	}
+	return err
 }
 
-// send sends req, follows its redirects if asked to, and returns the last response.
-func (f *command) send(transport http.RoundTripper, req *http.Request, out *output) (*http.Response, error) {
-	chain := redirectChain{first: req, flags: &f.request}
-	for redirects := 0; ; redirects++ {
-		f.gaveUp = rebound.Record{}
-		resp, err := transport.RoundTrip(req)
-		if err != nil {
-			return nil, sendFailure(err, f.gaveUp)
-		}
-		if f.include || f.head {
-			err = out.writeHead(resp)
-		}
-		if err == nil && (!f.follow || !isRedirect(resp)) {
-			return resp, nil
-		}
-		resp.Body.Close()
-		if err != nil {
-			return nil, err
-		}
-		if redirects == f.maxRedirects {
-			return nil, exit.Errorf(exit.Redirects, "stopped after %d redirects; --max-redirs allows more", redirects)
-		}
-		if req, err = chain.next(req, resp); err != nil {
-			return nil, err
+func (t *transfer) openOutputs(ctx context.Context, req *http.Request, cmd *cobra.Command) (err error) {
+	if t.createDirs {
+		if err := createDirs(t.output, t.headerFile); err != nil {
+			return err
 		}
 	}
-}
-
-func copyBody(out *output, resp *http.Response) error {
-	// Eight times the size that io.Copy takes, for fewer system calls.
-	n, err := io.CopyBuffer(out, resp.Body, make([]byte, 256<<10))
-	if err == nil || is[*exit.Error](err) {
+	if t.headers, err = openHeaderFile(ctx, t.headerFile, cmd.OutOrStdout()); err != nil {
 		return err
 	}
-	return downloadFailure(err, n)
-}
-
-// conclude decides what becomes of a response that has arrived whole. Only a
-// success takes the place of a file: an error page is not the download.
-func (f *command) conclude(resp *http.Response, out *output, stderr *console) error {
-	status := resp.StatusCode
-	gaveUp := f.gaveUp.Reason != "" // a fallback may say 200
-	switch {
-	case status == http.StatusNotModified && out.replaces:
-		stderr.notef("%s is kept: the server answered %s", f.output, cli.StatusText(status))
-		return nil
-	case status == http.StatusNotModified && !f.include && !f.head:
-		return nil // an empty file would pass for the content
-	case status >= http.StatusMultipleChoices && out.replaces:
-		return fmt.Errorf("%s is not replaced: %w", f.output, statusFailure(resp))
-	case gaveUp && out.replaces:
-		return exit.Errorf(exit.Status, "%s is not replaced: the request failed", f.output)
+	resume := t.continues && isPlainGet(req) && !t.writesHead() && req.Header.Get("Range") == ""
+	if t.out, err = openOutput(ctx, t.output, cmd.OutOrStdout(), resume); err != nil {
+		t.headers.close()
 	}
-	if err := out.commit(); err != nil {
-		return err
-	}
-	if f.failWithBody && status >= http.StatusBadRequest {
-		return statusFailure(resp)
-	}
-	return nil
+	return err
 }

@@ -2,9 +2,7 @@ package fetch
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -16,74 +14,120 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
+
+	"golang.org/x/text/runes"
+	"golang.org/x/text/transform"
 
 	"github.com/rebound/rebound/internal/cli"
 	"github.com/rebound/rebound/internal/cli/exit"
 	"github.com/rebound/rebound/internal/redact"
 )
 
+const stdoutName = "-"
+
 // descriptorPath matches the names of files that are already open. Whoever
 // opened one would not see a file that was renamed over it.
 var descriptorPath = regexp.MustCompile(`^/dev/std(out|err)$|^/(dev|proc/[^/]+)/fd/\d+$`)
 
-// An output is where a response goes. A regular file is written under another
-// name, and gets its own only at commit.
+// An output is where a response goes. A regular file is written as a part, and gets its
+// own name only at commit.
 type output struct {
 	w        io.Writer
 	terminal bool
-	textOnly bool // the terminal was not asked for by name
+	text     io.WriteCloser // set for a terminal that was not asked for by name
 
-	file     *os.File // nil for stdout
-	target   string   // what file is renamed to, if it is temporary
-	replaces bool     // target exists
+	file *os.File // if one is written in place
+	part *part
 }
 
-func openOutput(ctx context.Context, path string, stdout io.Writer) (*output, error) {
-	if path == "" || path == "-" {
-		terminal := isTerminal(stdout)
-		return &output{w: stdout, terminal: terminal, textOnly: terminal && path == ""}, nil
+// openOutput leaves what an earlier run has downloaded only if resume is set.
+func openOutput(ctx context.Context, path string, stdout io.Writer, resume bool) (*output, error) {
+	if path == "" || path == stdoutName {
+		out := &output{w: stdout, terminal: isTerminal(stdout)}
+		if out.terminal && path == "" {
+			out.text = transform.NewWriter(stdout, runes.Map(harmless))
+			out.w = out.text
+		}
+		return out, nil
 	}
-	out, err := openOutputFile(ctx, path)
+	out, err := openOutputFile(ctx, path, resume)
+	return out, cannotWrite(path, err)
+}
+
+// harmless keeps a body from giving orders to a terminal.
+func harmless(r rune) rune {
+	if unicode.IsControl(r) && r != '\n' && r != '\r' && r != '\t' {
+		return unicode.ReplacementChar
+	}
+	return r
+}
+
+func cannotWrite(path string, err error) error {
+	if err == nil {
+		return nil
+	}
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err // its path may be that of the temporary file
+		err = pathErr.Err // its path may be that of the part
 	}
-	if err != nil {
-		return nil, exit.Errorf(exit.Write, "cannot write %s: %w", path, err)
-	}
-	return out, nil
+	return exit.Errorf(exit.Write, "cannot write %s: %w", path, err)
 }
 
-func openOutputFile(ctx context.Context, path string) (*output, error) {
+func openOutputFile(ctx context.Context, path string, resume bool) (*output, error) {
 	old, err := os.Stat(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	target := followLinks(path)
-	perm := fs.FileMode(0o666) // less the umask
 	if old != nil {
 		// This also refuses a read-only file, which a rename would not.
-		file, err := cli.Await(ctx, func() (*os.File, error) { return os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0) })
-		if err != nil {
-			return nil, err
+		out, err := openInPlace(ctx, path, os.O_APPEND)
+		if err != nil || !old.Mode().IsRegular() || descriptorPath.MatchString(target) {
+			return out, err
 		}
-		if !old.Mode().IsRegular() || descriptorPath.MatchString(target) {
-			return &output{w: file, file: file, terminal: isTerminal(file)}, nil
-		}
-		_ = file.Close()
-		perm = 0o600
+		out.close()
 	}
-
-	dir, _ := filepath.Split(target)
-	file, err := os.OpenFile(dir+".rebound-"+rand.Text()[:10]+".part", os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
+	part, err := openPart(target, old, resume)
 	if err != nil {
 		return nil, err
 	}
-	if old != nil {
-		// Some file systems have neither, and only root may give a file away.
-		copyOwner(file, old)
-		_ = file.Chmod(old.Mode().Perm())
+	return &output{w: part, part: part}, nil
+}
+
+func openInPlace(ctx context.Context, path string, flag int) (*output, error) {
+	file, err := cli.Await(ctx, func() (*os.File, error) { return os.OpenFile(path, os.O_WRONLY|flag, 0o666) })
+	if err != nil {
+		return nil, err
 	}
-	return &output{w: file, file: file, target: target, replaces: old != nil}, nil
+	return &output{w: file, file: file, terminal: isTerminal(file)}, nil
+}
+
+// openHeaderFile opens the file of -D. It tells of this run, whatever becomes of that, so
+// it is written in place.
+func openHeaderFile(ctx context.Context, path string, stdout io.Writer) (*output, error) {
+	flag := os.O_CREATE | os.O_TRUNC
+	switch {
+	case path == "":
+		return &output{w: io.Discard}, nil
+	case path == stdoutName:
+		return openOutput(ctx, path, stdout, false)
+	case descriptorPath.MatchString(followLinks(path)):
+		flag = os.O_APPEND
+	}
+	out, err := openInPlace(ctx, path, flag)
+	return out, cannotWrite(path, err)
+}
+
+// createDirs makes the directories above each file, with curl's permissions.
+func createDirs(paths ...string) error {
+	for _, path := range paths {
+		if dir, _ := filepath.Split(path); dir != "" {
+			if err := os.MkdirAll(dir, 0o750); err != nil {
+				return cannotWrite(path, err)
+			}
+		}
+	}
+	return nil
 }
 
 // followLinks returns the file that path leads to, which need not exist yet.
@@ -104,7 +148,7 @@ func followLinks(path string) string {
 }
 
 func (o *output) Write(p []byte) (int, error) {
-	if o.textOnly && bytes.IndexByte(p, 0) >= 0 {
+	if o.text != nil && bytes.IndexByte(p, 0) >= 0 {
 		return 0, exit.Errorf(exit.Write, "the response is binary and would garble the terminal; save it with -o FILE, or insist with -o -")
 	}
 	n, err := o.w.Write(p)
@@ -116,14 +160,18 @@ func (o *output) Write(p []byte) (int, error) {
 
 // writeHead writes the status line and the headers of resp.
 func (o *output) writeHead(resp *http.Response) error {
+	_, err := io.WriteString(o, headText(resp, o.terminal))
+	return err
+}
+
+func headText(resp *http.Response, forTerminal bool) string {
 	lines := headLines(resp, func(_, value string) string { return value })
-	if o.terminal {
+	if forTerminal {
 		for i, line := range lines {
 			lines[i] = redact.Printable(line)
 		}
 	}
-	_, err := io.WriteString(o, strings.Join(lines, "\r\n")+"\r\n")
-	return err
+	return strings.Join(lines, "\r\n") + "\r\n"
 }
 
 // headLines returns the head of resp as curl spells it, with the empty line that
@@ -145,16 +193,14 @@ func headLines(resp *http.Response, show func(name, value string) string) []stri
 }
 
 // commit makes what was written the result.
-func (o *output) commit() error {
-	if o.file == nil {
-		return nil
-	}
-	var err error
-	if o.replaces {
-		err = o.file.Sync() // or a crash could lose the old file and the new one
-	}
-	if err = cmp.Or(err, o.file.Close()); err == nil && o.target != "" {
-		err = os.Rename(o.file.Name(), o.target)
+func (o *output) commit() (err error) {
+	switch {
+	case o.part != nil:
+		err = o.part.commit()
+	case o.file != nil:
+		err = o.file.Close()
+	case o.text != nil:
+		err = o.text.Close()
 	}
 	if err != nil {
 		return exit.Wrap(exit.Write, err)
@@ -162,12 +208,11 @@ func (o *output) commit() error {
 	return nil
 }
 
-// discard removes the temporary file, if commit has not renamed it.
-func (o *output) discard() {
-	if o.file != nil {
+func (o *output) close() {
+	switch {
+	case o.part != nil:
+		o.part.close()
+	case o.file != nil:
 		_ = o.file.Close()
-	}
-	if o.target != "" {
-		_ = os.Remove(o.file.Name())
 	}
 }

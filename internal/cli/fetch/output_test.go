@@ -3,6 +3,7 @@ package fetch
 import (
 	"crypto/sha256"
 	"io"
+	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"net/http"
@@ -23,17 +24,18 @@ import (
 	"github.com/rebound/rebound/reboundtest"
 )
 
-// filesIn returns the content of each file in dir, by its name.
+// filesIn returns the content of each file under dir, by its name.
 func filesIn(tb testing.TB, dir string) map[string]string {
 	tb.Helper()
-	entries, err := os.ReadDir(dir)
-	require.NoError(tb, err)
 	files := map[string]string{}
-	for _, entry := range entries {
-		content, err := os.ReadFile(filepath.Join(dir, entry.Name()))
-		require.NoError(tb, err)
-		files[entry.Name()] = string(content)
-	}
+	require.NoError(tb, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		content, err := os.ReadFile(filepath.Join(dir, name))
+		files[name] = string(content)
+		return err
+	}))
 	return files
 }
 
@@ -54,7 +56,7 @@ func TestOnlyASuccessReplacesAFile(t *testing.T) {
 		"404":                {reboundtest.Step{Status: http.StatusNotFound}, nil, exit.Status, "old"},
 		"503":                {stepBusy, nil, exit.Status, "old"},
 		"503 with -f":        {stepBusy, []string{"-f"}, exit.Status, "old"},
-		"503 with its body":  {stepBusy, []string{"--fail-with-body"}, exit.Status, "old"},
+		"503 with its body":  {stepBusy, []string{"--fail-with-body"}, exit.Status, "busy"},
 		"a fallback's 200":   {stepBusy, []string{"--config", fallback}, exit.Status, "old"},
 		"a reset":            {reboundtest.Step{Reset: true}, nil, exit.Receive, "old"},
 		"a cut":              {stepCut, nil, exit.Partial, "old"},
@@ -115,10 +117,7 @@ func TestADownloadOutlivesARestartOfNginx(t *testing.T) {
 	c := clitest.NewChild(t, "fetch", "--retry", "500", "--retry-delay", "0.1", "-o", filepath.Join(dir, "file"), nginx.Addr+"/"+filepath.Base(source))
 	require.NoError(t, c.Start())
 	require.Eventually(t, func() bool {
-		for _, content := range filesIn(t, dir) {
-			return content != ""
-		}
-		return false
+		return partSize(dir) > 0
 	}, clitest.Patience, time.Millisecond)
 	nginx.Kill()
 	nginx.Start()

@@ -41,7 +41,7 @@ func TestASignalLeavesTheOldFileAndNoOther(t *testing.T) {
 		c := clitest.NewChild(t, "fetch", "-o", path, server.URL)
 		require.NoError(t, c.Start())
 		require.Eventually(t, func() bool { return len(server.Requests()) == 1 }, clitest.Patience, time.Millisecond)
-		require.Len(t, filesIn(t, filepath.Dir(path)), 2)
+		require.Len(t, filesIn(t, filepath.Dir(path)), 3)
 		require.NoError(t, c.Process.Signal(sig))
 		assert.Equal(t, clitest.Result{Code: exit.Interrupted, Stderr: "rebound: interrupted\n"}, c.Finish(t), sig)
 		assert.Equal(t, map[string]string{"file": "old"}, filesIn(t, filepath.Dir(path)), sig)

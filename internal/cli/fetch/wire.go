@@ -3,68 +3,30 @@ package fetch
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptrace"
-	"os"
 	"regexp"
 	"strings"
 	"sync/atomic"
 
-	"github.com/spf13/pflag"
-
-	"github.com/rebound/rebound"
-	"github.com/rebound/rebound/internal/cli"
-	"github.com/rebound/rebound/internal/cli/exit"
 	"github.com/rebound/rebound/internal/credential"
-	"github.com/rebound/rebound/internal/dial"
 	"github.com/rebound/rebound/internal/replay"
 	"github.com/rebound/rebound/internal/sendonce"
 	"github.com/rebound/rebound/internal/tlsname"
 )
 
-// connectionFlags are the flags that set up the base transport.
-type connectionFlags struct {
-	caFile     string
-	insecure   bool
-	compressed bool
-}
-
-func (c *connectionFlags) register(flags *pflag.FlagSet) {
-	flags.BoolVar(&c.compressed, "compressed", false, "ask for gzip, and unzip the response")
-	flags.Func("cacert", "trust the certificates in this PEM `file`, not the system's", cli.SetPath(&c.caFile))
-	flags.BoolVarP(&c.insecure, "insecure", "k", false, "do not verify the server's certificate")
-}
-
-func (c *connectionFlags) newPool() (*http.Transport, error) {
-	pool := rebound.NewPool()
-	pool.DisableCompression = !c.compressed
-	pool.TLSClientConfig = &tls.Config{InsecureSkipVerify: c.insecure}
-	if c.caFile != "" {
-		pem, err := os.ReadFile(c.caFile)
-		if err != nil {
-			return nil, exit.Errorf(exit.CertificateCAs, "--cacert: %w", err)
-		}
-		pool.TLSClientConfig.RootCAs = x509.NewCertPool()
-		if !pool.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, exit.Errorf(exit.CertificateCAs, "--cacert: %s holds no PEM certificate", c.caFile)
-		}
-	}
-	// The pool's own limits would cut a longer --connect-timeout short.
-	pool.DialContext, pool.TLSHandshakeTimeout = dial.New(0).DialContext, 0
-	return pool, nil
-}
-
 var errHandshake = errors.New("TLS handshake")
 
 // A wire lies beneath the retries, where it sees each attempt as it is sent.
 type wire struct {
-	pool              *http.Transport
-	stderr            *console
-	verbose, progress bool
+	pool                   *http.Transport
+	stderr                 *console
+	showsHeaders, progress bool
+	meter                  *meter // nil without -w
+	stalls                 stallWatch
 
 	latest          atomic.Pointer[http.Request]
 	handshakeFailed atomic.Bool
@@ -84,10 +46,10 @@ func (w *wire) traced(ctx context.Context) context.Context {
 	trace := &httptrace.ClientTrace{
 		TLSHandshakeDone: func(_ tls.ConnectionState, err error) { w.handshakeFailed.Store(err != nil) },
 	}
-	if w.verbose {
+	if w.showsHeaders {
 		w.showRequests(trace)
 	}
-	return httptrace.WithClientTrace(ctx, trace)
+	return httptrace.WithClientTrace(w.meter.traced(ctx), trace)
 }
 
 func (w *wire) RoundTrip(req *http.Request) (*http.Response, error) { return w.send(w.pool, req) }
@@ -110,19 +72,22 @@ func (w *wire) send(pool *http.Transport, req *http.Request) (*http.Response, er
 	}
 	w.latest.Store(req)
 	w.handshakeFailed.Store(false)
-	if w.progress && replay.Has(req) {
+	if (w.progress || w.meter != nil) && replay.Has(req) {
 		req = new(*req)
-		req.Body = w.stderr.track("uploading", req.Body, req.ContentLength)
+		req.Body = w.meter.countUpload(req.Body)
+		if w.progress {
+			req.Body = w.stderr.track("uploading", req.Body, 0, req.ContentLength)
+		}
 	}
 
-	resp, err := pool.RoundTrip(req)
+	resp, err := w.stalls.roundTrip(pool, req)
 	if err != nil && w.handshakeFailed.Load() {
 		err = fmt.Errorf("%w: %w", errHandshake, err) // a hang-up in it is a bare EOF
 	}
 	if err == nil && resp.Body != http.NoBody {
 		resp.Body = markedBody{resp.Body}
 	}
-	if err == nil && w.verbose {
+	if err == nil && w.showsHeaders {
 		for _, line := range headLines(resp, masked) {
 			w.stderr.println(strings.TrimSpace("< " + line))
 		}

@@ -2,13 +2,17 @@ package request
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/rebound/rebound/internal/cli/exit"
 )
@@ -18,6 +22,9 @@ const (
 
 	// MaxData is the most that the data flags hold in memory. It is curl's limit too.
 	MaxData = 1 << 30
+
+	// maxText is the most that is read from a file of headers, or of a format.
+	maxText = 1 << 20
 )
 
 // A dataPart is the argument of one data flag. They are sent in their order.
@@ -33,12 +40,47 @@ const (
 	dataBinary
 	dataRaw
 	dataJSON
+	dataEncoded
 )
 
 // file returns the file that p stands for, if it does.
 func (p dataPart) file() (path string, ok bool) {
 	path, ok = strings.CutPrefix(p.arg, "@")
 	return path, ok && p.kind != dataRaw
+}
+
+// content returns the bytes that p stands for. It reads at most limit from a file.
+func (p dataPart) content(in *inputs, limit int64) ([]byte, error) {
+	if p.kind == dataEncoded {
+		return encodeField(p.arg, in, limit)
+	}
+	path, ok := p.file()
+	if !ok {
+		return []byte(p.arg), nil
+	}
+	data, err := in.read(path, limit)
+	if p.kind == dataText {
+		data = slices.DeleteFunc(data, func(b byte) bool { return b == '\r' || b == '\n' })
+	}
+	return data, err
+}
+
+// encodeField reads the argument of --data-urlencode. The name is sent as it is.
+func encodeField(arg string, in *inputs, limit int64) ([]byte, error) {
+	name, value, isText := strings.Cut(arg, "=")
+	if before, path, isFile := strings.Cut(arg, "@"); isFile && !isText {
+		data, err := in.read(path, limit)
+		if len(data) == 0 {
+			return nil, err // curl leaves out the name of an empty file too
+		}
+		name, value = before, string(data)
+	} else if !isText {
+		name, value = "", arg
+	}
+	if name != "" {
+		name += "="
+	}
+	return []byte(name + url.QueryEscape(value)), nil
 }
 
 func (f *Flags) addData(kind dataKind) func(string) error {
@@ -52,17 +94,25 @@ func (f *Flags) addData(kind dataKind) func(string) error {
 func (f *Flags) HasBody() bool { return f.upload != "" || f.HasData() }
 
 // HasData reports whether the body comes from the data flags, and not from -T.
-func (f *Flags) HasData() bool { return len(f.data) > 0 }
+func (f *Flags) HasData() bool { return len(f.data) > 0 && !f.inQuery }
 
 func (f *Flags) sendsJSON() bool {
 	return slices.ContainsFunc(f.data, func(p dataPart) bool { return p.kind == dataJSON })
 }
 
 func (f *Flags) setBody(req *http.Request, in *inputs) error {
-	if f.upload != "" {
-		return setUpload(req, f.upload, in)
+	if f.inQuery {
+		data, err := f.joinData(in)
+		if err = cmp.Or(err, addQuery(req.URL, string(data))); err != nil {
+			return err
+		}
 	}
-	if len(f.data) == 1 && f.data[0].kind != dataText {
+	switch {
+	case f.upload != "":
+		return setUpload(req, f.upload, in)
+	case !f.HasData():
+		return nil
+	case len(f.data) == 1 && (f.data[0].kind == dataBinary || f.data[0].kind == dataJSON):
 		if path, ok := f.data[0].file(); ok && sizeOf(path) > 0 {
 			return setUpload(req, path, in) // the same bytes, but never in memory
 		}
@@ -75,17 +125,9 @@ func (f *Flags) setBody(req *http.Request, in *inputs) error {
 func (f *Flags) joinData(in *inputs) ([]byte, error) {
 	var data []byte
 	for _, part := range f.data {
-		piece := []byte(part.arg)
-		if path, ok := part.file(); ok {
-			var err error
-			if piece, err = in.read(path, max(MaxData-int64(len(data)), 0)); err != nil {
-				return nil, err
-			}
-			if part.kind == dataText {
-				piece = slices.DeleteFunc(piece, func(b byte) bool { return b == '\r' || b == '\n' })
-			}
-		}
-		switch {
+		switch piece, err := part.content(in, max(MaxData-int64(len(data)), 0)); {
+		case err != nil:
+			return nil, err
 		case len(data) == 0:
 			data = piece
 		case part.kind == dataJSON:
@@ -160,6 +202,20 @@ func (in *inputs) open(path string) (io.ReadCloser, error) {
 		return nil, exit.Wrap(exit.Read, err)
 	}
 	return file, nil
+}
+
+// ReadText returns a short file as an editor has saved it, in UTF-8. The path - is stdin.
+func ReadText(path string, stdin io.Reader) (string, error) { return (&inputs{stdin}).readText(path) }
+
+func (in *inputs) readText(path string) (string, error) {
+	text, err := in.read(path, maxText)
+	if err != nil {
+		return "", err
+	}
+	if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err != nil {
+		return "", exit.Errorf(exit.Read, "@%s: %w", path, err)
+	}
+	return string(text), nil
 }
 
 func (in *inputs) read(path string, limit int64) ([]byte, error) {

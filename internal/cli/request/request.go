@@ -13,15 +13,10 @@ import (
 
 	"github.com/spf13/pflag"
 	"golang.org/x/net/http/httpguts"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/rebound/rebound/internal/cli"
 	"github.com/rebound/rebound/internal/cli/exit"
 )
-
-// maxHeaderFile is the most that -H @file reads. Servers take far less.
-const maxHeaderFile = 1 << 20
 
 // Flags are the flags that describe a request, with curl's meanings.
 type Flags struct {
@@ -29,6 +24,7 @@ type Flags struct {
 	Headers []string // the arguments of -H
 
 	data      []dataPart
+	inQuery   bool
 	upload    string
 	user      string
 	userAgent string
@@ -41,7 +37,9 @@ func (f *Flags) Register(flags *pflag.FlagSet) {
 	flags.FuncP("data", "d", "form `data` to send; @file or @- is read without its line breaks", f.addData(dataText))
 	flags.Func("data-binary", "`data` to send; @file or @- is read as it is", f.addData(dataBinary))
 	flags.Func("data-raw", "`data` to send, in which @ means nothing", f.addData(dataRaw))
+	flags.Func("data-urlencode", "form `data` to percent-encode: text, name=text, @file or name@file", f.addData(dataEncoded))
 	flags.Func("json", "JSON `data` to send and to accept; @file or @- is read as it is", f.addData(dataJSON))
+	flags.BoolVarP(&f.inQuery, "get", "G", false, "add the data to the URL's query, and send a GET")
 	flags.FuncP("upload-file", "T", "a `file` to upload as it is read; - is stdin", cli.SetPath(&f.upload))
 	flags.StringVarP(&f.user, "user", "u", "", "`user:password` for basic authentication")
 	flags.StringVarP(&f.userAgent, "user-agent", "A", "rebound/"+cli.Version(), "the `name` to send as User-Agent")
@@ -83,18 +81,18 @@ func (f *Flags) newRequest(ctx context.Context, rawURL string) (*http.Request, e
 	method := http.MethodGet
 	header := http.Header{"Accept": {"*/*"}, "User-Agent": {f.userAgent}}
 	switch {
-	case f.upload != "" && len(f.data) > 0:
+	case f.upload != "" && f.HasData():
 		return nil, exit.Errorf(exit.Usage, "a request has one body: give -T or data, not both")
 	case f.upload != "":
 		method = http.MethodPut
 		nameUpload(target, f.upload)
-	case f.sendsJSON():
-		method = http.MethodPost
-		header.Set("Content-Type", "application/json")
-		header.Set("Accept", "application/json")
-	case len(f.data) > 0:
+	case f.HasData():
 		method = http.MethodPost
 		header.Set("Content-Type", "application/x-www-form-urlencoded")
+	}
+	if f.sendsJSON() {
+		header.Set("Content-Type", "application/json")
+		header.Set("Accept", "application/json")
 	}
 	method = cmp.Or(f.Method, method)
 	if !httpguts.ValidHeaderFieldName(method) { // both are tokens
@@ -136,14 +134,11 @@ func (f *Flags) readHeaders(in *inputs) (http.Header, error) {
 			}
 			continue
 		}
-		text, err := in.read(path, maxHeaderFile)
+		text, err := in.readText(path)
 		if err != nil {
 			return nil, err
 		}
-		if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err != nil {
-			return nil, exit.Errorf(exit.Read, "-H %s: %w", arg, err)
-		}
-		for n, line := range strings.Split(string(text), "\n") {
+		for n, line := range strings.Split(text, "\n") {
 			if problem := addHeader(given, line); problem != "" {
 				return nil, exit.Errorf(exit.Usage, "-H %s, line %d: %s", arg, n+1, problem)
 			}

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/rebound/rebound/internal/cli/exit"
 )
@@ -54,6 +55,19 @@ func ResolveURL(base *url.URL, ref string) (*url.URL, error) {
 		return nil, exit.Errorf(exit.URL, "malformed URL: the port is above 65535")
 	}
 	return u, nil
+}
+
+// addQuery adds the data of -G to the query of u.
+func addQuery(u *url.URL, data string) error {
+	data, _, _ = strings.Cut(data, "#") // as in a URL, and as curl does
+	if strings.ContainsFunc(data, func(r rune) bool { return r == ' ' || unicode.IsControl(r) }) {
+		return exit.Errorf(exit.URL, "-G: a query cannot hold a space or a control character; use --data-urlencode")
+	}
+	if data != "" && u.RawQuery != "" && !strings.HasSuffix(u.RawQuery, "&") {
+		u.RawQuery += "&"
+	}
+	u.RawQuery += data
+	return nil
 }
 
 // nameUpload adds the name of an uploaded file to a URL that ends in a directory.

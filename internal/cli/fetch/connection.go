@@ -1,0 +1,218 @@
+package fetch
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/cli"
+	"github.com/rebound/rebound/internal/cli/exit"
+	"github.com/rebound/rebound/internal/dial"
+)
+
+// connectionFlags are the flags that set up the base transport.
+type connectionFlags struct {
+	caFile, certFile, keyFile string
+	insecure                  bool
+	compressed                bool
+
+	proxy   *string // nil leaves it to the environment
+	socket  string
+	resolve []string
+
+	refused map[string]error // why a scheme may not be used
+}
+
+func (c *connectionFlags) register(flags *pflag.FlagSet) {
+	c.refused = map[string]error{}
+	flags.BoolVar(&c.compressed, "compressed", false, "ask for gzip, and unzip the response")
+	flags.Func("cacert", "trust the certificates in this PEM `file`, not the system's (default $CURL_CA_BUNDLE)", cli.SetPath(&c.caFile))
+	flags.BoolVarP(&c.insecure, "insecure", "k", false, "do not verify the server's certificate")
+	flags.FuncP("cert", "E", "the client certificate, in a PEM `file` that may hold its key too", cli.SetPath(&c.certFile))
+	flags.Func("key", "the key of --cert, in a PEM `file` with no password", cli.SetPath(&c.keyFile))
+	flags.Bool("tlsv1.2", false, "accepted as in curl: TLS is always 1.2 or later")
+	flags.Func("proto", "the `protocols` to allow, in redirects too, as in =https or -all,+https", c.setProtocols)
+	// It is read later, since pflag's error would quote its password.
+	flags.FuncP("proxy", "x", "the `URL` of an http, https or socks5 proxy, or '' for none", func(text string) error {
+		c.proxy = &text
+		return nil
+	})
+	flags.Func("unix-socket", "connect to the socket at this `path`, whatever the URL's host", cli.SetPath(&c.socket))
+	flags.StringArrayVar(&c.resolve, "resolve", nil, "connect to these addresses: `host:port:address[,address]`; the host may be *")
+}
+
+// setProtocols passes over the protocols that only curl speaks.
+func (c *connectionFlags) setProtocols(list string) error {
+	clear(c.refused)
+	for item := range strings.SplitSeq(strings.ToLower(list), ",") {
+		match := protocolItem.FindStringSubmatch(strings.TrimSpace(item))
+		if match == nil {
+			return errors.New("want protocols, each after =, + or -, as in =https")
+		}
+		for _, scheme := range []string{"http", "https"} {
+			switch sign, named := match[1], match[2] == scheme || match[2] == "all"; {
+			case named && sign != "-":
+				delete(c.refused, scheme)
+			case named, sign == "=":
+				c.refused[scheme] = exit.Errorf(exit.Scheme, "--proto does not allow %s", scheme)
+			}
+		}
+	}
+	return nil
+}
+
+var protocolItem = regexp.MustCompile(`^([-+=]?)(all|https?|dict|file|[st]?ftps?|gophers?|imaps?|ldaps?|mqtt|pop3s?|rtmp\w*|rtsp|scp|smbs?|smtps?|telnet|wss?)$`)
+
+func (c *connectionFlags) newPool() (pool *http.Transport, err error) {
+	pool = rebound.NewPool()
+	pool.DisableCompression = !c.compressed
+	if pool.TLSClientConfig, err = c.tlsConfig(); err != nil {
+		return nil, err
+	}
+	if c.proxy != nil {
+		if pool.Proxy, err = proxyAt(*c.proxy); err != nil {
+			return nil, err
+		}
+	}
+
+	// The pool's own limits would cut a longer --connect-timeout short.
+	dialer := dial.New(0)
+	pool.DialContext, pool.TLSHandshakeTimeout = dialer.DialContext, 0
+	if c.socket != "" {
+		pool.Proxy = nil
+		pool.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", c.socket)
+		}
+	}
+	dialer.Fixed, err = fixedAddresses(c.resolve)
+	return pool, err
+}
+
+func (c *connectionFlags) tlsConfig() (config *tls.Config, err error) {
+	config = &tls.Config{InsecureSkipVerify: c.insecure, MinVersion: tls.VersionTLS12}
+	if bundle := os.Getenv("CURL_CA_BUNDLE"); c.caFile != "" {
+		if config.RootCAs, err = loadAuthorities("--cacert", c.caFile); err != nil {
+			return nil, err
+		}
+	} else if bundle != "" && !c.insecure {
+		// A stale variable does not stand in the way of plain HTTP.
+		config.RootCAs, err = loadAuthorities("CURL_CA_BUNDLE", bundle)
+		c.refused["https"] = cmp.Or(c.refused["https"], err)
+	}
+
+	switch {
+	case c.certFile == "" && c.keyFile != "":
+		return nil, exit.Errorf(exit.Usage, "--key needs --cert")
+	case c.certFile == "":
+		return config, nil
+	}
+	cert, err := tls.LoadX509KeyPair(c.certFile, cmp.Or(c.keyFile, c.certFile))
+	if errors.Is(err, os.ErrNotExist) && strings.Contains(strings.TrimPrefix(c.certFile, filepath.VolumeName(c.certFile)), ":") {
+		err = errors.New("no such file, and it takes no :password") // which err would show
+	}
+	if err != nil {
+		return nil, exit.Errorf(exit.ClientCertificate, "--cert needs a certificate and a key in PEM, not encrypted: %w", err)
+	}
+	// As with curl, it is sent even if the server lists other authorities.
+	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &cert, nil }
+	return config, nil
+}
+
+// loadAuthorities returns a pool that trusts nobody along with an error.
+func loadAuthorities(setting, path string) (*x509.CertPool, error) {
+	authorities := x509.NewCertPool()
+	pem, err := os.ReadFile(path)
+	if err != nil {
+		return authorities, exit.Errorf(exit.CertificateCAs, "%s: %w", setting, err)
+	}
+	if !authorities.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte("\ufeff"))) {
+		return authorities, exit.Errorf(exit.CertificateCAs, "%s: %s holds no PEM certificate", setting, path)
+	}
+	return authorities, nil
+}
+
+// proxyAt reads -x. Unlike a proxy from the environment, it serves loopback addresses too.
+func proxyAt(text string) (func(*http.Request) (*url.URL, error), error) {
+	if text = strings.TrimSpace(text); text == "" {
+		return nil, nil
+	}
+	if !strings.Contains(text, "://") {
+		text = "http://" + text
+	}
+	proxy, err := url.Parse(text)
+	switch {
+	case err != nil || proxy.Hostname() == "":
+		return nil, exit.Errorf(exit.ResolveProxy, "-x: want [scheme://][user:password@]host[:port], with the password percent-encoded")
+	case !slices.Contains([]string{"http", "https", "socks5", "socks5h"}, proxy.Scheme):
+		return nil, exit.Errorf(exit.Connect, "-x: a proxy speaks http, https, socks5 or socks5h, not %s", proxy.Scheme)
+	case proxy.Port() == "" && proxy.Scheme != "https":
+		proxy.Host = net.JoinHostPort(proxy.Hostname(), "1080") // curl's default
+	}
+	exempt := strings.Fields(strings.ReplaceAll(strings.ToLower(cmp.Or(os.Getenv("no_proxy"), os.Getenv("NO_PROXY"))), ",", " "))
+	return func(req *http.Request) (*url.URL, error) {
+		host := strings.ToLower(req.URL.Hostname())
+		if slices.ContainsFunc(exempt, func(entry string) bool { return covers(entry, host) }) {
+			return nil, nil
+		}
+		return proxy, nil
+	}, nil
+}
+
+// covers reports whether an entry of NO_PROXY is host, or its domain or network.
+func covers(entry, host string) bool {
+	if network, err := netip.ParsePrefix(entry); err == nil {
+		address, err := netip.ParseAddr(host)
+		return err == nil && network.Contains(address)
+	}
+	return entry == "*" || strings.HasSuffix("."+strings.Trim(host, "."), "."+strings.Trim(entry, "."))
+}
+
+var resolveEntry = regexp.MustCompile(`^\+?(\[[^]]+]|[^:]+):(\d{1,5}):(.+)$`)
+
+// fixedAddresses reads --resolve.
+func fixedAddresses(entries []string) (func(hostPort string) []string, error) {
+	fixed := map[string][]string{}
+	for _, entry := range entries {
+		malformed := exit.Errorf(exit.Option, "--resolve: want host:port:address with an IP address, not %q", entry)
+		match := resolveEntry.FindStringSubmatch(strings.TrimSpace(entry))
+		if match == nil {
+			return nil, malformed
+		}
+		port, err := strconv.ParseUint(match[2], 10, 16)
+		if err != nil {
+			return nil, malformed
+		}
+		var addresses []string
+		for text := range strings.SplitSeq(match[3], ",") {
+			address, err := netip.ParseAddr(strings.Trim(text, "[] "))
+			if err != nil {
+				return nil, malformed
+			}
+			addresses = append(addresses, netip.AddrPortFrom(address, uint16(port)).String())
+		}
+		fixed[strings.ToLower(match[1])+":"+strconv.FormatUint(port, 10)] = addresses
+	}
+	return func(hostPort string) []string {
+		if addresses, ok := fixed[strings.ToLower(hostPort)]; ok {
+			return addresses
+		}
+		_, port, _ := net.SplitHostPort(hostPort)
+		return fixed["*:"+port]
+	}, nil
+}
