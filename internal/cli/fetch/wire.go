@@ -25,6 +25,7 @@ type wire struct {
 	pool                   *http.Transport
 	stderr                 *console
 	showsHeaders, progress bool
+	caFlagGiven            bool
 	meter                  *meter // nil without -w
 	stalls                 stallWatch
 
@@ -33,8 +34,9 @@ type wire struct {
 }
 
 var (
-	_ sendonce.Relay = (*wire)(nil)
-	_ tlsname.Relay  = (*wire)(nil)
+	_ sendonce.Relay    = (*wire)(nil)
+	_ tlsname.Relay     = (*wire)(nil)
+	_ tlsname.Overruler = (*wire)(nil)
 )
 
 // PoolFor makes w a [sendonce.Relay], which must not copy a request that has no body. That is
@@ -56,6 +58,16 @@ func (w *wire) RoundTrip(req *http.Request) (*http.Response, error) { return w.s
 
 // Through makes w a [tlsname.Relay].
 func (w *wire) Through(pool *http.Transport) http.RoundTripper { return wireThrough{w, pool} }
+
+// Overrule makes w a [tlsname.Overruler], so that --cacert and --cert win over a route's tls.
+// CURL_CA_BUNDLE is no flag, and does not.
+func (w *wire) Overrule(route *tls.Config) {
+	flags := w.pool.TLSClientConfig
+	if w.caFlagGiven {
+		route.RootCAs = flags.RootCAs
+	}
+	route.GetClientCertificate = flags.GetClientCertificate // which comes before Certificates
+}
 
 type wireThrough struct {
 	wire *wire
