@@ -63,7 +63,7 @@ func Example_tutorial() {
 
 	client, err := newOrdersClient(east.URL, west.URL)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	east.Close()
 	report(client.Post("http://orders/carts", "text/plain", strings.NewReader("one book")))
