@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -34,7 +35,7 @@ func DNS(cfg DNSConfig) (Resolver, error) {
 	host := hostkey.Text(&url.URL{Scheme: base.scheme, Host: net.JoinHostPort(strings.TrimSuffix(named.Name, "."), named.Port)})
 
 	return func(ctx context.Context) ([]Endpoint, error) {
-		addresses, err := cfg.DNS.LookupNetIP(ctx, "ip", named.Name)
+		addresses, err := cmp.Or(cfg.DNS, net.DefaultResolver).LookupNetIP(ctx, "ip", named.Name)
 		list := make([]Endpoint, len(addresses))
 		for i, ip := range addresses {
 			u := url.URL{Scheme: base.scheme, User: base.user, Host: net.JoinHostPort(ip.Unmap().String(), named.Port)}

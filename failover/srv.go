@@ -47,7 +47,7 @@ func SRV(cfg SRVConfig) (Resolver, error) {
 
 	return func(ctx context.Context) ([]Endpoint, error) {
 		// With an error about malformed records come the ones that are sound.
-		_, records, err := cfg.DNS.LookupSRV(ctx, "", "", base.host)
+		_, records, err := cmp.Or(cfg.DNS, net.DefaultResolver).LookupSRV(ctx, "", "", base.host)
 		var list []Endpoint
 		for _, r := range records {
 			target := strings.ToLower(strings.TrimSuffix(r.Target, "."))

@@ -87,7 +87,7 @@ func (d *Dialer) resolve(ctx context.Context, hostPort string) ([]string, error)
 	if _, err := netip.ParseAddr(name); err == nil || name == "" {
 		return []string{hostPort}, nil
 	}
-	ips, err := d.Resolver.LookupIPAddr(ctx, name)
+	ips, err := cmp.Or(d.Resolver, net.DefaultResolver).LookupIPAddr(ctx, name)
 	if err != nil {
 		return nil, err
 	}
