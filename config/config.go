@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/failover"
+	"github.com/rebound/rebound/internal/tlsname"
 )
 
 // A File is a configuration that has been read and found valid.
@@ -15,14 +17,31 @@ import (
 // Its guards and budgets are made once, as it is read. Transports that take their
 // options from the same File share them; load it again for separate ones.
 type File struct {
+	name     string
 	defaults []rebound.Option
 	schedule schedule // of the defaults
 	routes   []Route
+	needs    []need
+	state    state
 }
 
-// Load reads the file at path. The error lists what is wrong with it, a line for
-// each problem, in the form "path:line: key: what is wrong; how to mend it".
-func Load(path string) (*File, error) {
+// Load reads the file at path, and the variables, secret files and certificates that it
+// names. The error lists what is wrong, a line for each problem, in the form
+// "path:line: key: what is wrong; how to mend it".
+//
+// While requests need them, those files are read again once a second. If one has become
+// unreadable or invalid, the last good value stays in use.
+func Load(path string) (*File, error) { return load(path, new(document)) }
+
+// LoadWithoutSecrets is [Load] for a program that may never send a request on some routes. It
+// reads a secret or certificate only when a request needs it, and that request fails if it cannot.
+func LoadWithoutSecrets(path string) (*File, error) { return load(path, &document{lazy: true}) }
+
+// Parse is [Load] for a file that is in memory. Errors call it name, and relative paths in it
+// start at the folder of name.
+func Parse(name string, data []byte) (*File, error) { return (&document{name: name}).read(data) }
+
+func load(path string, doc *document) (*File, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("reading the configuration: %w", err)
@@ -32,20 +51,18 @@ func Load(path string) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the configuration: %w", err)
 	}
-	return Parse(path, data)
+	doc.name = path
+	return doc.read(data)
 }
 
-// Reload is [Load] for a program that already runs on f.
-func (f *File) Reload(path string) (*File, error) { return Load(path) }
-
-// Parse is [Load] for a file that is in memory. Errors call it name.
-func Parse(name string, data []byte) (*File, error) {
-	doc := &document{name: name}
-	root, err := doc.parse(data)
+func (d *document) read(data []byte) (*File, error) {
+	root, err := d.parse(data)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{schedule: schedules["exponential"]}
+	d.values, d.tls = map[valueSource]func() (string, error){}, map[tlsBlock]*tlsname.Source{}
+	d.state = state{options: map[stateKey]rebound.Option{}, pools: map[stateKey]*failover.Pool{}}
+	f := &File{name: d.name, schedule: schedules["exponential"], state: d.state}
 	if root.isNull() {
 		return f, nil
 	}
@@ -56,12 +73,16 @@ func Parse(name string, data []byte) (*File, error) {
 	defaults := newLevel()
 	if v, ok := given["defaults"]; ok && !v.isNull() {
 		defaults.check(v.block(defaults.keys()))
+		d.carryOver(defaults, "")
 	}
 	f.defaults, f.schedule = defaults.options, defaults.schedule
 	if v, ok := given["routes"]; ok && !v.isNull() {
 		f.routes = readRoutes(v, defaults)
 	}
-	if err := doc.err(); err != nil {
+	if f.needs = d.needs; !d.lazy {
+		d.checkNeeds()
+	}
+	if err := d.err(); err != nil {
 		return nil, err
 	}
 	return f, nil
@@ -88,12 +109,15 @@ func (f *File) Options() []rebound.Option {
 // program that chooses among them itself, as the gateway does.
 func (f *File) Routes() []Route { return slices.Clone(f.routes) }
 
-// CheckGateway reports why a gateway could not serve f, though a client can use it.
+// CheckGateway reports why a gateway could not serve f here and now: no route has endpoints,
+// or, after [LoadWithoutSecrets], a secret or certificate cannot be read.
 func (f *File) CheckGateway() error {
 	if !slices.ContainsFunc(f.routes, func(r Route) bool { return r.HasEndpoints }) {
 		return errors.New("no route has endpoints, so there is nowhere to send a request")
 	}
-	return nil
+	doc := document{name: f.name, needs: f.needs}
+	doc.checkNeeds()
+	return doc.err()
 }
 
 // RouteOptions returns the options of a transport that serves r alone: the file's

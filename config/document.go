@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/rebound/rebound/internal/redact"
+	"github.com/rebound/rebound/internal/tlsname"
 )
 
 const (
@@ -36,6 +37,14 @@ type document struct {
 	faults    int // unlike problems, this counts the fault in an anchor at each use
 	endpoints int // of all routes so far
 	listText  int // likewise
+
+	// Each secret is read once, however many routes name it.
+	values map[valueSource]func() (string, error)
+	tls    map[tlsBlock]*tlsname.Source
+	needs  []need
+	lazy   bool // leave them unread
+
+	state, earlier state
 }
 
 type problem struct {
@@ -71,6 +80,10 @@ func (d *document) parse(data []byte) (value, error) {
 	if over := new(expansion).measure(root.node, 0); over != nil {
 		return value{}, fmt.Errorf("%s:%d: with its aliases written out, the file passes the limit of %d values, 16 MiB or %d levels",
 			d.name, over.Line, maxNodes, maxDepth)
+	}
+	if tagged := foreignTag(root.node); tagged != nil {
+		return value{}, fmt.Errorf("%s:%d: a YAML tag such as !env has no meaning here; "+
+			"write {env: NAME} for the value of a header, and put text that starts with ! in quotes", d.name, tagged.Line)
 	}
 	return root, nil
 }

@@ -10,7 +10,6 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/failover"
 	"github.com/rebound/rebound/internal/hostkey"
 )
@@ -27,6 +26,7 @@ const (
 type service struct {
 	endpoints []failover.Endpoint
 	resolver  failover.Resolver // from DNS
+	lookup    string            // what that asks for
 	usesTLS   bool
 }
 
@@ -95,8 +95,8 @@ func (s *service) add(v value, e failover.Endpoint) {
 	}
 	_, err := failover.New(failover.Config{Endpoints: []string{e.URL}})
 	switch {
-	case strings.Contains(e.URL, "${"):
-		v.failf("environment variables are not expanded; write the value, or fill the file in with envsubst")
+	case hasVariable(e.URL):
+		v.failf("%s", variableInURL)
 	case err != nil:
 		v.rejectAs(err, called("an endpoint"))
 	case notOneServer.MatchString(e.URL):
@@ -117,18 +117,20 @@ func (s *service) noteScheme(rawURL string) {
 
 func (s *service) readSRV(v value) {
 	var cfg failover.SRVConfig
-	if !v.cleanly(func() { v.block(keys{"url": set(&cfg.URL, value.name), "domain": set(&cfg.Domain, value.name)}) }) {
+	if !v.cleanly(func() { v.block(keys{"url": set(&cfg.URL, value.url), "domain": set(&cfg.Domain, value.literal)}) }) {
 		return
 	}
+	s.lookup = "srv " + cfg.URL + " " + cfg.Domain
 	resolver, err := failover.SRV(cfg)
 	s.setResolver(v, cfg.URL, resolver, err)
 }
 
 func (s *service) readDNS(v value) {
 	var cfg failover.DNSConfig
-	if !v.cleanly(func() { v.block(keys{"url": set(&cfg.URL, value.name)}) }) {
+	if !v.cleanly(func() { v.block(keys{"url": set(&cfg.URL, value.url)}) }) {
 		return
 	}
+	s.lookup = "dns " + cfg.URL
 	resolver, err := failover.DNS(cfg)
 	s.setResolver(v, cfg.URL, resolver, err)
 }
@@ -150,21 +152,29 @@ func (s *service) isPlainList() bool {
 	return s.resolver == nil && !slices.ContainsFunc(s.endpoints, func(e failover.Endpoint) bool { return e.Weight > 1 || e.Priority > 0 || e.Drain })
 }
 
+func (s *service) urls() []*url.URL {
+	var urls []*url.URL
+	for _, e := range s.endpoints {
+		if u, err := url.Parse(e.URL); err == nil {
+			urls = append(urls, u)
+		}
+	}
+	return urls
+}
+
 // hosts returns the host and port of each endpoint.
 func (s *service) hosts() []string {
 	var hosts []string
-	for _, e := range s.endpoints {
-		if u, err := url.Parse(e.URL); err == nil {
-			host := hostkey.Of(u)
-			hosts = append(hosts, net.JoinHostPort(host.Name, host.Port))
-		}
+	for _, u := range s.urls() {
+		host := hostkey.Of(u)
+		hosts = append(hosts, net.JoinHostPort(host.Name, host.Port))
 	}
 	return hosts
 }
 
 // pool returns the guard that takes the requests for the host called name to s.
 // With no name, it takes those that are addressed to an endpoint.
-func (s *service) pool(name string, cfg failover.Config) (rebound.Option, error) {
+func (s *service) pool(name string, cfg failover.Config) (*failover.Pool, error) {
 	cfg.Service, cfg.Resolver = name, s.resolver
 	for _, e := range s.endpoints {
 		if !e.Drain {
@@ -179,7 +189,7 @@ func (s *service) pool(name string, cfg failover.Config) (rebound.Option, error)
 	if err == nil && ranked {
 		err = pool.Refresh(context.Background())
 	}
-	return rebound.WithGuard(pool), err
+	return pool, err
 }
 
 func (l *level) readFailover(v value) {
@@ -209,7 +219,7 @@ func (l *level) readFailover(v value) {
 
 func readHealthCheck(v value, c *failover.HealthCheck) {
 	known := keys{
-		"path":            set(&c.Path, value.name),
+		"path":            set(&c.Path, value.url),
 		"every":           set(&c.Every, value.period),
 		"timeout":         set(&c.Timeout, value.period),
 		"unhealthy_after": set(&c.UnhealthyAfter, value.count),

@@ -55,6 +55,9 @@ func (v value) header() http.Header {
 		if !httpguts.ValidHeaderFieldName(e.name) || !httpguts.ValidHeaderFieldValue(text) {
 			e.failf("not a valid header; a name has no spaces, and a value no line breaks")
 		}
+		if hasVariable(text) {
+			e.failf(notExpanded + "write the value")
+		}
 		if name := http.CanonicalHeaderKey(e.name); name == "Content-Length" || name == "Transfer-Encoding" {
 			e.failf("it follows from the body; remove it")
 		}

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -19,9 +20,22 @@ import (
 // name of its field in snake case, which lets a guard's own errors name keys.
 type guards struct {
 	breaker   breaker.Config
-	ratelimit ratelimit.Config
+	ratelimit rateLimit
 	bulkhead  bulkhead.Config
 	hedge     hedge.Config
+}
+
+// A rateLimit has the name of a header in place of Config.Key, which could not be compared.
+type rateLimit struct {
+	ratelimit.Config
+	keyHeader string
+}
+
+func newRateLimit(r rateLimit) (*ratelimit.Limiter, error) {
+	if r.keyHeader != "" {
+		r.Key = func(req *http.Request) string { return req.Header.Get(r.keyHeader) }
+	}
+	return ratelimit.New(r.Config)
 }
 
 func (l *level) guardKeys() keys {
@@ -38,12 +52,12 @@ func (l *level) guardKeys() keys {
 			"max_open_for": set(&b.MaxOpenFor, value.period),
 			"probes":       set(&b.Probes, value.count),
 		}),
-		"ratelimit": guard(l, rebound.StageRateLimit, ratelimit.New, r, keys{
+		"ratelimit": guard(l, rebound.StageRateLimit, newRateLimit, r, keys{
 			"per_second": set(&r.PerSecond, value.positive),
 			"burst":      set(&r.Burst, value.count),
 			"max_wait":   set(&r.MaxWait, value.patience),
 			"max_pause":  set(&r.MaxPause, value.period),
-			"key_header": func(v value) { r.Key = keyFromHeader(v) },
+			"key_header": set(&r.keyHeader, value.keyHeader),
 		}),
 		"bulkhead": guard(l, rebound.StageBulkhead, bulkhead.New, k, keys{
 			"adaptive":      set(&k.Adaptive, value.boolean),
@@ -72,13 +86,12 @@ func guard[C any, G rebound.Guard](l *level, stage rebound.Stage, build func(C) 
 		} else if g, err := build(*cfg); err != nil {
 			v.reject(err, known)
 		} else {
-			l.add(rebound.WithGuard(g))
+			l.addStateful(rebound.WithGuard(g), fmt.Sprintf("%#v", *cfg))
 		}
 	}
 }
 
-// keyFromHeader returns a rate limiter's Key for the header that v names.
-func keyFromHeader(v value) func(*http.Request) string {
+func (v value) keyHeader() string {
 	name := http.CanonicalHeaderKey(v.name())
 	switch {
 	case name != "" && !httpguts.ValidHeaderFieldName(name):
@@ -86,7 +99,7 @@ func keyFromHeader(v value) func(*http.Request) string {
 	case name == "Host":
 		v.failf("each host has its own limit already; remove it")
 	}
-	return func(req *http.Request) string { return req.Header.Get(name) }
+	return name
 }
 
 // reject reports an error of the library, with the keys of known for its fields.

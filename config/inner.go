@@ -14,9 +14,13 @@ func (r *Route) readInner(list value, l *level, found func(Route, value)) {
 	for i, v := range list.items() {
 		inner, own := *r, l.inherit()
 		inner.Match.Name += "-" + strconv.Itoa(i+1)
-		if !v.cleanly(func() { own.check(v.block(inner.innerKeys(own))) }) {
+		inner.access.Outer = new(r.access)
+		var given map[string]value
+		if !v.cleanly(func() { given = v.block(inner.innerKeys(own)); own.check(given) }) {
 			continue
 		}
+		inner.addAccess(own, given)
+		v.doc.carryOver(own, inner.identity(given))
 		if !routematch.Rule(r.Match).Covers(routematch.Rule(inner.Match)) {
 			v.failf("it matches requests that route %s does not; give the whole path from its first slash, and only methods of that route", r.Match.Name)
 			continue
@@ -38,7 +42,7 @@ func (r *Route) innerKeys(l *level) keys {
 		"match":     func(v value) { v.block(match) },
 		"routes":    func(v value) { v.failf("routes nest one deep; list these beside this route, before it") },
 		"endpoints": outerOnly, "srv": outerOnly, "dns": outerOnly, "failover": outerOnly, "strip_prefix": outerOnly, "h2c": outerOnly,
-		"preserve_host": outerOnly,
+		"preserve_host": outerOnly, "tls": outerOnly,
 	})
 	return k
 }

@@ -105,6 +105,16 @@ var otherNames = map[string]struct{ key, note string }{
 	"prefix":                   {"path_prefix", ""},
 	"type":                     {"kind", ""},
 	"multiplier":               {"factor", ""},
+	"requestheaders":           {"headers", ""},
+	"setheaders":               {"headers", ""},
+	"removeheaders":            {"headers", " A value of null removes one."},
+	"ssl":                      {"tls", ""},
+	"cafile":                   {"ca", ""},
+	"cacert":                   {"ca", ""},
+	"certfile":                 {"cert", ""},
+	"keyfile":                  {"key", ""},
+	"sni":                      {"server_name", ""},
+	"insecureskipverify":       {"ca", " A certificate is always checked; a self-signed one is its own CA."},
 }
 
 var separators = strings.NewReplacer("_", "", "-", "", " ", "")

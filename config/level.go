@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -18,7 +19,8 @@ const (
 // A level is the defaults, or one route. A route starts as a copy of the
 // defaults, so that its blocks change only the keys that they name.
 type level struct {
-	options []rebound.Option // those that this level names
+	options  []rebound.Option // those that this level names
+	stateful []stateful       // likewise, until they are carried over
 
 	statuses      []int
 	schedule      schedule
@@ -41,7 +43,7 @@ func newLevel() *level {
 }
 
 func (l level) inherit() *level {
-	l.options = nil
+	l.options, l.stateful = nil, nil
 	return &l
 }
 
@@ -67,11 +69,11 @@ func (l *level) keys() keys {
 		"idempotency_keys": option(l, rebound.WithIdempotencyKeys, value.boolean),
 		"resume":           option(l, rebound.WithResume, value.boolean),
 		"fallback":         option(l, rebound.WithFallback, l.fallback.read),
-		"budget":           option(l, rebound.WithBudget, l.readBudget),
+		"budget":           l.readBudget,
 		"body_buffer":      l.readBodyBuffer,
 		"failover":         l.readFailover,
 
-		"memory_limit":      func(v value) { l.add(rebound.WithMemoryLimit(v.size(maxBodyBuffer))) },
+		"memory_limit":      l.readMemoryLimit,
 		"buffered_response": func(v value) { l.add(rebound.WithBufferedResponse(v.size(1 << 30))) },
 
 		// These options add up. A list in a file is the whole list.
@@ -102,15 +104,21 @@ func (l *level) readStatuses(v value) {
 	l.add(rebound.WithStatusCodes(l.statuses...))
 }
 
-func (l *level) readBudget(v value) *rebound.Budget {
+func (l *level) readMemoryLimit(v value) {
+	limit := v.size(maxBodyBuffer)
+	l.addStateful(rebound.WithMemoryLimit(limit), fmt.Sprint("memory_limit ", limit))
+}
+
+func (l *level) readBudget(v value) {
 	on := v.feature(keys{
 		"burst":      set(&l.budget.Burst, value.count),
 		"per_second": set(&l.budget.PerSecond, value.positive),
 	})
-	if !on {
-		return nil
+	if on {
+		l.addStateful(rebound.WithBudget(rebound.NewBudget(l.budget)), fmt.Sprint("budget ", l.budget))
+	} else {
+		l.add(rebound.WithBudget(nil))
 	}
-	return rebound.NewBudget(l.budget)
 }
 
 func (l *level) readBodyBuffer(v value) {

@@ -11,6 +11,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/failover"
+	"github.com/rebound/rebound/internal/access"
 	"github.com/rebound/rebound/internal/routematch"
 )
 
@@ -43,6 +45,7 @@ type Route struct {
 	TrustIdempotencyKey bool
 
 	schedule   schedule
+	access     access.Route
 	served     []rebound.Option // the route's own settings, with a pool that answers to its name
 	forClients []address
 	inner      []rebound.Option // what an inner route lays over either
@@ -99,6 +102,7 @@ func (r *Route) keys(l *level, s *service) keys {
 		"preserve_host":         set(&r.PreserveHost, value.boolean),
 		"trust_idempotency_key": set(&r.TrustIdempotencyKey, value.boolean),
 	}
+	maps.Copy(k, r.accessKeys())
 	maps.Copy(k, l.keys())
 	return k
 }
@@ -111,11 +115,11 @@ func isOddPlaceholder(segment string) bool {
 func (r *Route) matchKeys() keys {
 	return keys{
 		"host": func(v value) {
-			r.Match.Host = v.name()
+			r.Match.Host = v.literal()
 			v.checkMatch("the host", rebound.Route{Host: r.Match.Host})
 		},
 		"path_prefix": func(v value) {
-			r.Match.PathPrefix = v.name()
+			r.Match.PathPrefix = v.url()
 			if slices.ContainsFunc(strings.Split(r.Match.PathPrefix, "/"), isOddPlaceholder) {
 				v.failf("a placeholder is a whole segment, as in /orders/{id}/export; percent-encode a { or : that is meant as it is")
 				return
@@ -162,7 +166,14 @@ func (r *Route) read(v value, l *level) (given map[string]value) {
 		block.failf("the route has no endpoints to fail over to; add endpoints, or remove it")
 	}
 	l.check(given)
-	if err := r.build(l, &s); err != nil {
+	if r.access.Endpoints = s.urls(); !r.HasEndpoints {
+		r.access.Host = r.Match.Host
+	}
+	r.addAccess(l, given)
+	identity := r.identity(given)
+	v.doc.carryOver(l, identity)
+	inherit := func(pool *failover.Pool, use string) { v.doc.inherit(pool, stateKey{identity, use + " " + s.lookup}) }
+	if err := r.build(l, &s, inherit); err != nil {
 		cmp.Or(given["endpoints"], v).reject(err, keys{"endpoints": nil})
 	}
 	return given
@@ -170,7 +181,7 @@ func (r *Route) read(v value, l *level) (given map[string]value) {
 
 // build makes the options of r. A pool answers to one name, so a route has one
 // for each way in which it is addressed.
-func (r *Route) build(l *level, s *service) error {
+func (r *Route) build(l *level, s *service, inherit func(pool *failover.Pool, use string)) error {
 	own := l.options
 	forClients := func(opts []rebound.Option, hosts ...string) {
 		for _, host := range hosts {
@@ -187,21 +198,23 @@ func (r *Route) build(l *level, s *service) error {
 	}
 
 	var failure error
-	withPool := func(name string) []rebound.Option {
+	withPool := func(use, name string) []rebound.Option {
 		pool, err := s.pool(name, l.failover)
-		failure = cmp.Or(failure, err)
-		return append([]rebound.Option{pool}, own...) // first, so that max_attempts wins
+		if failure = cmp.Or(failure, err); err == nil {
+			inherit(pool, use)
+		}
+		return append([]rebound.Option{rebound.WithGuard(pool)}, own...) // first, so that max_attempts wins
 	}
-	r.served = withPool(r.Match.Name)
+	r.served = withPool("by name", r.Match.Name)
 	switch host := r.Match.Host; {
 	case strings.HasPrefix(host, "*"):
 		forClients(own, host) // it names no one service for the endpoints to stand for
 	case host != "":
-		forClients(withPool(host), host)
+		forClients(withPool("by host", host), host)
 	default:
 		forClients(r.served, r.Match.Name)
 		if s.isPlainList() {
-			own = withPool("")
+			own = withPool("by endpoint", "")
 		}
 		forClients(own, s.hosts()...)
 	}

@@ -49,7 +49,7 @@ A URL that is only a path stands for a request to "rebound proxy".`,
 			if len(args) == 0 && len(described.Headers) > 0 {
 				return exit.Errorf(exit.Usage, "-H needs a request, as in: POST /orders")
 			}
-			if e.file, err = config.Load(path); err != nil {
+			if e.file, err = config.LoadWithoutSecrets(path); err != nil {
 				return err
 			}
 			e.routes = e.file.Routes()
