@@ -32,7 +32,8 @@ func serve(t *testing.T, cfg breaker.Config, script []step, opts ...rebound.Opti
 	srv := reboundtest.NewMemoryServer(script...)
 	t.Cleanup(srv.Close)
 	b := guardtest.Must(breaker.New(cfg))
-	opts = append([]rebound.Option{rebound.WithGuard(b), rebound.WithBudget(nil)}, opts...)
+	steady := rebound.WithBackoff(rebound.Constant(guardtest.Backoff)) // or jitter would decide what ages out of the window
+	opts = append([]rebound.Option{rebound.WithGuard(b), rebound.WithBudget(nil), steady}, opts...)
 	return served{b, t, &http.Client{Transport: rebound.NewTransport(srv.Transport(), opts...)}}
 }
 

@@ -1,4 +1,7 @@
-// Package testenv gives tests the outside programs that they run.
+// Package testenv gives tests their sizes, and the outside programs that they run.
+//
+// A run is quick by default. REBOUND_TEST_ALL, which CI sets, makes it a full run, and
+// REBOUND_TEST_LONG adds to a full run what takes minutes or gigabytes.
 package testenv
 
 import (
@@ -34,6 +37,26 @@ func Program(tb testing.TB, name string) string {
 	return path
 }
 
+func isFull() bool {
+	return os.Getenv("REBOUND_TEST_ALL") != "" || os.Getenv("REBOUND_TEST_LONG") != ""
+}
+
+// Full skips, in a quick run, a test that takes seconds and has no shorter form.
+func Full(tb testing.TB) {
+	tb.Helper()
+	if !isFull() {
+		tb.Skip("set REBOUND_TEST_ALL=1 to run this test")
+	}
+}
+
+// Size returns the size of a test in this run.
+func Size[N ~int | ~int64 | ~uint64](quick, full N) N {
+	if isFull() {
+		return full
+	}
+	return quick
+}
+
 // Long skips a test that takes minutes or gigabytes, unless REBOUND_TEST_LONG is set.
 func Long(tb testing.TB) {
 	tb.Helper()
@@ -50,12 +73,21 @@ func Scale(usual, long int) int {
 	return usual
 }
 
-// FreeAddr returns a loopback address on which nothing listens.
+// FreeAddr returns a loopback address on which nothing listens, though the test may.
+// Until the test ends, the system gives its port to nobody who asks for any port.
 func FreeAddr(tb testing.TB) string {
 	tb.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(tb, err)
-	require.NoError(tb, listener.Close())
+	defer listener.Close() //nolint:errcheck // It has nothing to flush.
+
+	// A connection holds the port, and outlives its listener.
+	near, err := net.Dial("tcp", listener.Addr().String())
+	require.NoError(tb, err)
+	tb.Cleanup(func() { _ = near.Close() })
+	far, err := listener.Accept()
+	require.NoError(tb, err)
+	tb.Cleanup(func() { _ = far.Close() })
 	return listener.Addr().String()
 }
 
