@@ -100,8 +100,8 @@ func (e *soakEvents) listener() rebound.Listener {
 	}
 }
 
-// around counts the POSTs that rt writes. It also has streams recorded, without which
-// one that a GOAWAY turns away is spent. Other POSTs keep the default of no permission.
+// around counts the POSTs that rt writes. It also has streams recorded, so that a long
+// one can be sent again after a GOAWAY. Other POSTs keep the default of no permission.
 func (e *soakEvents) around(rt http.RoundTripper) http.RoundTripper {
 	trace := &httptrace.ClientTrace{WroteHeaders: func() { e.postsWritten.Add(1) }}
 	return roundTripFunc(func(req *http.Request) (*http.Response, error) {
