@@ -24,6 +24,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/testenv"
 )
 
 func fileWith(t testing.TB, content string) *os.File {
@@ -71,6 +72,7 @@ var bodyKinds = map[string]func(t *testing.T, content string) io.Reader{
 }
 
 func TestEveryKindOfBodyIsReplayed(t *testing.T) {
+	t.Parallel()
 	eachProtocol(t, func(t *testing.T, p protocol) {
 		for kind, body := range bodyKinds {
 			for _, size := range []int64{0, 1 << 10, 4 << 10, 2<<20 + 1} {
@@ -94,11 +96,13 @@ func TestEveryKindOfBodyIsReplayed(t *testing.T) {
 }
 
 func TestAReplayDoesNotRaceWithTheAttemptBeforeIt(t *testing.T) {
+	t.Parallel()
 	content := noiseText(1, 8<<20)
 	early := step{Status: 503, Early: true}
 	eachProtocol(t, func(t *testing.T, p protocol) {
 		for kind, body := range bodyKinds {
 			t.Run(kind, func(t *testing.T) {
+				t.Parallel()
 				srv := p.serve(t, early, early, ok)
 				req := request(t, "PUT", srv.URL, body(t, content))
 				req.ContentLength = int64(len(content))
@@ -154,9 +158,9 @@ func TestAPipeIsRetriedWhileItsWriterWaits(t *testing.T) {
 		"silence": firstByte(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }),
 		"abort":   firstByte(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }),
 	}
-	eachProtocol(t, func(t *testing.T, p protocol) {
-		for name, failure := range failures {
-			t.Run(name, func(t *testing.T) {
+	for name, failure := range failures {
+		t.Run(name, func(t *testing.T) {
+			eachInVirtualTime(t, func(t *testing.T, p protocol) {
 				body, writer := io.Pipe()
 				go fmt.Fprint(writer, "first ")
 				srv := p.serve(t, failure, firstByte(func(w http.ResponseWriter, r *http.Request) {
@@ -170,8 +174,8 @@ func TestAPipeIsRetriedWhileItsWriterWaits(t *testing.T) {
 				r.is(t, 200, 2, rebound.ReasonAnswered)
 				assert.Equal(t, "irst last", r.body)
 			})
-		}
-	})
+		})
+	}
 }
 
 func TestABlockedBodyDoesNotOutlastTheDeadline(t *testing.T) {
@@ -302,8 +306,8 @@ func allocatedBy(f func()) uint64 {
 	return after.TotalAlloc - before.TotalAlloc
 }
 
-func TestA256MiBStreamIsReplayedInLittleMemory(t *testing.T) {
-	const size = 256 << 20
+func TestALongStreamIsReplayedInLittleMemory(t *testing.T) {
+	size := testenv.Size[int64](48<<20, 256<<20)
 	srv := h1.serve(t, unavailable, ok)
 
 	allocated := allocatedBy(func() {
@@ -333,8 +337,8 @@ type zeros struct{}
 
 func (zeros) ReadAt(p []byte, _ int64) (int, error) { clear(p); return len(p), nil }
 
-func TestUploadsOf1GiBKeepTheHeapFlat(t *testing.T) {
-	const size = 1 << 30
+func TestLargeUploadsKeepTheHeapFlat(t *testing.T) {
+	size := testenv.Size[int64](48<<20, 1<<30)
 	sparse := fileWith(t, "")
 	require.NoError(t, os.Truncate(sparse.Name(), size))
 	for name, body := range map[string]io.Reader{"generator": &ramp{left: size}, "file": sparse, "section": io.NewSectionReader(zeros{}, 0, size)} {
@@ -347,7 +351,7 @@ func TestUploadsOf1GiBKeepTheHeapFlat(t *testing.T) {
 
 		allocated := allocatedBy(func() { do(clientOn(sink), request(t, "PUT", anyURL, body)).is(t, 200, 1, rebound.ReasonAnswered) })
 
-		assert.EqualValues(t, size, got, name)
+		assert.Equal(t, size, got, name)
 		assert.Less(t, allocated, uint64(8<<20), name)
 	}
 }
@@ -482,7 +486,8 @@ func TestAWrapperAroundAFileIsReplayedAsItReads(t *testing.T) {
 }
 
 func TestPropertyAReplayIsWholeOrAbsent(t *testing.T) {
-	for seed := range uint64(300) {
+	t.Parallel()
+	for seed := range testenv.Size[uint64](100, 300) {
 		dice := rand.New(rand.NewPCG(seed, 0))
 		content := noiseText(byte(seed), dice.Int64N(400<<10))
 		failures := dice.IntN(3)

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/jarcoal/httpmock"
@@ -142,49 +143,54 @@ func (c *mutableConn) Write(p []byte) (int, error) {
 }
 
 func TestRetriesLeaveADeadHTTP2Connection(t *testing.T) {
-	srv := h2.serve(t, ok)
-	pool := rebound.NewPool()
-	pool.TLSClientConfig = srv.Transport().TLSClientConfig
-	conns := make(chan *mutableConn, 10)
-	pool.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
-		mutable := &mutableConn{Conn: conn}
-		conns <- mutable
-		return mutable, err
-	}
-	client := clientOn(pool)
-	get(t, client, srv.URL).is(t, 200, 1, rebound.ReasonAnswered)
-	(<-conns).muted.Store(true)
+	synctest.Test(t, func(t *testing.T) {
+		srv := memoryH2.serve(t, ok)
+		pool := rebound.NewPool()
+		pool.Protocols = srv.Transport().Protocols
+		defer pool.CloseIdleConnections()
+		conns := make(chan *mutableConn, 10)
+		pool.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			conn, err := srv.Transport().DialContext(ctx, network, addr)
+			mutable := &mutableConn{Conn: conn}
+			conns <- mutable
+			return mutable, err
+		}
+		client := clientOn(pool)
+		get(t, client, srv.URL).is(t, 200, 1, rebound.ReasonAnswered)
+		(<-conns).muted.Store(true)
 
-	req := request(t, "GET", srv.URL, nil)
-	r := do(client, req.WithContext(rebound.Override(t.Context(), rebound.WithAttemptTimeout(500*time.Millisecond))))
+		req := request(t, "GET", srv.URL, nil)
+		r := do(client, req.WithContext(rebound.Override(t.Context(), rebound.WithAttemptTimeout(500*time.Millisecond))))
 
-	r.is(t, 200, 2, rebound.ReasonAnswered)
-	assert.Equal(t, 2, r.ProtoMajor)
-	get(t, client, srv.URL).is(t, 200, 1, rebound.ReasonAnswered)
-	assert.Len(t, conns, 1, "one new connection, which is kept")
-	assert.Positive(t, pool.HTTP2.SendPingTimeout, "pings find it for calls that have no timeout")
+		r.is(t, 200, 2, rebound.ReasonAnswered)
+		assert.Equal(t, 2, r.ProtoMajor)
+		get(t, client, srv.URL).is(t, 200, 1, rebound.ReasonAnswered)
+		assert.Len(t, conns, 1, "one new connection, which is kept")
+		assert.Positive(t, pool.HTTP2.SendPingTimeout, "pings find it for calls that have no timeout")
+	})
 }
 
 func TestTimeoutsDoNotCutOtherStreamsOfASlowHTTP2Connection(t *testing.T) {
-	finish := make(chan struct{})
-	slow := step{Delay: time.Minute}
-	srv := h2.serve(t, step{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = io.WriteString(w, "start ")
-		_ = http.NewResponseController(w).Flush()
-		<-finish
-		_, _ = io.WriteString(w, "end")
-	})}, slow, slow, ok)
-	long, err := clientOf(srv).Get(srv.URL)
-	require.NoError(t, err)
-	defer long.Body.Close()
+	synctest.Test(t, func(t *testing.T) {
+		finish := make(chan struct{})
+		slow := step{Delay: time.Minute}
+		srv := memoryH2.serve(t, step{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = io.WriteString(w, "start ")
+			_ = http.NewResponseController(w).Flush()
+			<-finish
+			_, _ = io.WriteString(w, "end")
+		})}, slow, slow, ok)
+		long, err := clientOf(srv).Get(srv.URL)
+		require.NoError(t, err)
+		defer long.Body.Close()
 
-	r := get(t, clientOf(srv, rebound.WithAttemptTimeout(500*time.Millisecond)), srv.URL)
-	close(finish)
+		r := get(t, clientOf(srv, rebound.WithAttemptTimeout(500*time.Millisecond)), srv.URL)
+		close(finish)
 
-	r.is(t, 200, 3, rebound.ReasonAnswered)
-	var rest strings.Builder
-	_, err = io.Copy(&rest, long.Body)
-	require.NoError(t, err)
-	assert.Equal(t, "start end", rest.String())
+		r.is(t, 200, 3, rebound.ReasonAnswered)
+		var rest strings.Builder
+		_, err = io.Copy(&rest, long.Body)
+		require.NoError(t, err)
+		assert.Equal(t, "start end", rest.String())
+	})
 }

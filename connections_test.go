@@ -158,6 +158,7 @@ func TestAnOutageDoesNotBecomeAStormOfDials(t *testing.T) {
 }
 
 func TestAPostThatTimesOutRetiresADeadHTTP2Connection(t *testing.T) {
+	t.Parallel()
 	for name, timesOut := range map[string]func(*http.Client){
 		"attempt timeout": func(c *http.Client) {
 			c.Transport = rebound.NewTransport(c.Transport, rebound.WithAttemptTimeout(500*ms))

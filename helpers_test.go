@@ -16,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/guardtest"
 	"github.com/rebound/rebound/reboundtest"
 )
 
@@ -54,6 +55,13 @@ var (
 	memory protocol = reboundtest.NewMemoryServer
 )
 
+var memoryH2 protocol = func(script ...step) *reboundtest.Server {
+	srv := memory(script...)
+	srv.Transport().Protocols = new(http.Protocols)
+	srv.Transport().Protocols.SetUnencryptedHTTP2(true)
+	return srv
+}
+
 func (p protocol) serve(t testing.TB, script ...step) *reboundtest.Server {
 	srv := p(script...)
 	t.Cleanup(srv.Close)
@@ -63,6 +71,12 @@ func (p protocol) serve(t testing.TB, script ...step) *reboundtest.Server {
 func eachProtocol(t *testing.T, test func(*testing.T, protocol)) {
 	t.Run("HTTP1", func(t *testing.T) { test(t, h1) })
 	t.Run("HTTP2", func(t *testing.T) { test(t, h2) })
+}
+
+// eachInVirtualTime is for a test with a timeout, which a busy machine could miss.
+func eachInVirtualTime(t *testing.T, test func(*testing.T, protocol)) {
+	guardtest.Bubble(t, "HTTP1", func(t *testing.T) { test(t, memory) })
+	guardtest.Bubble(t, "HTTP2", func(t *testing.T) { test(t, memoryH2) })
 }
 
 func clientOf(srv *reboundtest.Server, opts ...rebound.Option) *http.Client {
@@ -192,7 +206,7 @@ func (s *stream) Close() error {
 // closedOnce allows for net/http closing a body after RoundTrip has returned.
 func (s *stream) closedOnce(t testing.TB) {
 	t.Helper()
-	require.Eventually(t, func() bool { return s.closes.Load() > 0 }, 5*time.Second, time.Millisecond)
+	require.Eventually(t, func() bool { return s.closes.Load() > 0 }, time.Minute, time.Millisecond)
 	require.EqualValues(t, 1, s.closes.Load())
 }
 

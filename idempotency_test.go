@@ -19,23 +19,24 @@ import (
 )
 
 func TestAPostIsSentOnceWhateverTheFailure(t *testing.T) {
-	always := rebound.WithStrategy(func(rebound.Attempt) rebound.Decision { return rebound.Retry() })
-	eachProtocol(t, func(t *testing.T, p protocol) {
-		for _, failure := range []step{reset, {Status: 502}, {Delay: time.Minute}} {
-			for _, body := range []io.Reader{nil, strings.NewReader("pay"), streamOf("pay")} {
-				srv := p.serve(t, ok, failure)
-				get(t, clientOf(srv), srv.URL) // net/http is bolder on a warm connection
-				client := clientOf(srv)
-				if failure.Delay > 0 {
-					client = clientOf(srv, always, rebound.WithAttemptTimeout(200*time.Millisecond))
-				}
+	sentOnce := func(t *testing.T, p protocol, failure step, opts ...rebound.Option) {
+		for _, body := range []io.Reader{nil, strings.NewReader("pay"), streamOf("pay")} {
+			srv := p.serve(t, ok, failure)
+			get(t, clientOf(srv), srv.URL) // net/http is bolder on a warm connection
 
-				r := do(client, request(t, "POST", srv.URL, body))
+			r := do(clientOf(srv, opts...), request(t, "POST", srv.URL, body))
 
-				assert.Equal(t, rebound.ReasonUnsafe, r.Reason)
-				assert.Len(t, srv.Requests(), 2)
-			}
+			assert.Equal(t, rebound.ReasonUnsafe, r.Reason)
+			assert.Len(t, srv.Requests(), 2)
 		}
+	}
+	eachProtocol(t, func(t *testing.T, p protocol) {
+		sentOnce(t, p, reset)
+		sentOnce(t, p, step{Status: 502})
+	})
+	always := rebound.WithStrategy(func(rebound.Attempt) rebound.Decision { return rebound.Retry() })
+	eachInVirtualTime(t, func(t *testing.T, p protocol) {
+		sentOnce(t, p, step{Delay: time.Minute}, always, rebound.WithAttemptTimeout(time.Second))
 	})
 }
 

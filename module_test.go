@@ -19,6 +19,7 @@ const module = testenv.RootModule
 var guardPackages = []string{"failover", "breaker", "ratelimit", "bulkhead", "hedge"}
 
 func TestImportsRunOneWay(t *testing.T) {
+	t.Parallel()
 	deps := func(pkg string) []string {
 		return strings.Fields(testenv.Run(t, ".", "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", pkg))
 	}
@@ -60,6 +61,7 @@ func main() {
 
 // outsideModule starts a module with a program in it, which gets the root from git.
 func outsideModule(t *testing.T, program string) (dir string) {
+	testenv.Full(t)
 	testenv.PublishSource(t, ".")
 	dir = t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "main.go"), []byte(program), 0o600))

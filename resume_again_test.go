@@ -150,8 +150,7 @@ func TestALiveStreamIsNeverContinued(t *testing.T) {
 		"a watch cut too early": {watch("application/json", 10*ms, 2), 2}, // only the second copy shows what it is
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			eachProtocol(t, func(t *testing.T, p protocol) {
+			eachInVirtualTime(t, func(t *testing.T, p protocol) {
 				srv := p.serve(t, tc.stream, watch(tc.stream.Header.Get("Content-Type"), 10*ms, 0))
 
 				r := get(t, clientOf(srv), srv.URL)
@@ -265,8 +264,7 @@ func TestPropertyTheReaderGetsOneWholeResponseOrAnError(t *testing.T) {
 }
 
 func TestATricklingResponseIsNotBuffered(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, p protocol) {
-		t.Parallel()
+	eachInVirtualTime(t, func(t *testing.T, p protocol) {
 		for _, interval := range []time.Duration{time.Hour, 10 * ms} {
 			srv := p.serve(t, watch("application/json", interval, 0))
 			client := clientOf(srv, rebound.WithBufferedResponse(1<<20))

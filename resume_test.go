@@ -211,7 +211,7 @@ func TestOnlyAStrongValidatorAsksForARange(t *testing.T) {
 func TestTheReadTimeoutTurnsAStallIntoAResume(t *testing.T) {
 	stalling := ranged(document, strong, 60_000)
 	stalling.Stall = true
-	eachProtocol(t, func(t *testing.T, p protocol) {
+	eachInVirtualTime(t, func(t *testing.T, p protocol) {
 		srv := p.serve(t, stalling)
 		sameBytes(t, document, get(t, clientOf(srv, rebound.WithReadTimeout(300*ms)), srv.URL).body)
 	})
@@ -266,6 +266,7 @@ func TestStackedTransportsResumeOnce(t *testing.T) {
 }
 
 func TestPropertyADownloadIsExactOrFails(t *testing.T) {
+	t.Parallel()
 	versions := []string{document, noiseText(8, 100_000)}
 	var exact int
 	for seed := range uint64(300) {
@@ -338,8 +339,9 @@ func hashOf(t *testing.T, r io.Reader) []byte {
 	return hash.Sum(nil)
 }
 
-func TestAGibibyteCutFiftyTimesArrivesWhole(t *testing.T) {
-	const size = 1 << 30
+func TestALargeDownloadCutFiftyTimesArrivesWhole(t *testing.T) {
+	t.Parallel()
+	size := testenv.Size[int64](128<<20, 1<<30)
 	var served atomic.Int64
 	srv := h1.serve(t, step{Header: strong, CutAfter: size/51 + 1, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		http.ServeContent(w, r, "file.bin", time.Time{}, io.NewSectionReader(patterned{&served}, 0, size))
@@ -351,12 +353,13 @@ func TestAGibibyteCutFiftyTimesArrivesWhole(t *testing.T) {
 
 	assert.Equal(t, hashOf(t, io.NewSectionReader(patterned{new(atomic.Int64)}, 0, size)), hashOf(t, resp.Body))
 	assert.Len(t, srv.Requests(), 51)
-	extra := float64(served.Load())/size - 1
+	extra := float64(served.Load())/float64(size) - 1
 	t.Logf("%.3f%% extra bytes", 100*extra)
 	assert.Less(t, extra, 0.05)
 }
 
 func TestADownloadFromNginxSurvivesItsRestartsButNotANewFile(t *testing.T) {
+	t.Parallel()
 	const size = 64 << 20 // more than the socket buffers hold
 	nginx := testenv.StartNginx(t, "", "root .; sendfile on;")
 	path := filepath.Join(nginx.Dir, "file.bin")

@@ -33,6 +33,7 @@ func withClosableBody(req *http.Request, text string) *http.Request {
 }
 
 func TestAHealthyServersGoAwaysLoseAndDoubleNoPost(t *testing.T) {
+	t.Parallel()
 	type post func(url, id string) *http.Request
 	ofBytes := func(url, id string) *http.Request { return request(t, "POST", url+"?"+id, strings.NewReader(id)) }
 	ofStream := func(url, id string) *http.Request { return request(t, "POST", url+"?"+id, streamOf(id)) }
@@ -62,7 +63,7 @@ func TestAHealthyServersGoAwaysLoseAndDoubleNoPost(t *testing.T) {
 			}
 			client := &http.Client{Transport: rebound.NewTransport(base, c.option)}
 
-			srv.Check(t, testenv.Scale(1600, 100_000), func(id string) error {
+			srv.Check(t, testenv.Scale(testenv.Size(300, 1600), 100_000), func(id string) error {
 				r := do(client, c.post(srv.URL, id))
 				if r.err == nil && r.StatusCode != http.StatusOK {
 					return fmt.Errorf("status %d", r.StatusCode)

@@ -25,7 +25,7 @@ func looksLikeATimeout(t *testing.T, err error) {
 }
 
 func TestTimeoutsLookLikeTimeouts(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, p protocol) {
+	eachInVirtualTime(t, func(t *testing.T, p protocol) {
 		srv := p.serve(t, step{Delay: time.Minute})
 
 		r := get(t, clientOf(srv, rebound.WithAttemptTimeout(30*ms)), srv.URL)

@@ -79,6 +79,7 @@ func TestFailedResponsesGiveTheirConnectionBack(t *testing.T) {
 }
 
 func TestAFailedResponseThatStallsOrNeverEndsIsAbandoned(t *testing.T) {
+	t.Parallel()
 	endless := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		_, _ = io.Copy(w, noise(1, 1<<30))
@@ -219,6 +220,7 @@ func reverseProxy(t *testing.T, target string, transport http.RoundTripper) stri
 }
 
 func TestReplaysUploadsInsideReverseProxy(t *testing.T) {
+	t.Parallel()
 	eachProtocol(t, func(t *testing.T, p protocol) {
 		srv := p.serve(t, step{Status: 503, Early: true}, reset, ok)
 		proxy := reverseProxy(t, srv.URL, clientOf(srv).Transport)

@@ -70,11 +70,15 @@ func NewHTTP2Server(script ...Step) *Server {
 
 // NewMemoryServer starts an HTTP/1.1 server that uses no socket, so that it runs
 // in the virtual time of [testing/synctest]. Close it when done. Only
-// [Server.Transport] reaches it, and does so under any host name.
+// [Server.Transport] reaches it, and does so under any host name. For HTTP/2, set
+// the Protocols of that transport to UnencryptedHTTP2 alone.
 func NewMemoryServer(script ...Step) *Server {
 	s := newServer(script)
 	listener := newMemoryListener()
 	s.server = &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(s.serve)}}
+	s.server.Config.Protocols = new(http.Protocols)
+	s.server.Config.Protocols.SetHTTP1(true)
+	s.server.Config.Protocols.SetUnencryptedHTTP2(true)
 	s.start((*httptest.Server).Start)
 	s.Transport().DialContext = listener.dial
 	return s

@@ -11,6 +11,7 @@ import (
 )
 
 func TestTheCommandInstallsFromAGitURL(t *testing.T) {
+	testenv.Full(t)
 	const command = testenv.RootModule + "/cmd/rebound"
 	siblings := strings.Fields(testenv.Run(t, ".", "go", "list", "-deps", "-f",
 		`{{with .Module}}{{if and .Main (ne .Path "`+command+`")}}{{.Path}}@main{{end}}{{end}}`))

@@ -86,6 +86,7 @@ func (zeros) Read(p []byte) (int, error) { clear(p); return len(p), nil }
 
 // A long run has the real limit of 40 seconds, and any other a fifth of it.
 func TestAPeerThatVanishesIsFoundAndOneThatIsSlowIsNot(t *testing.T) {
+	testenv.Full(t)
 	if !inNamespace(t) {
 		return
 	}
