@@ -54,6 +54,7 @@ func timed(took func(at time.Duration, dice *rand.Rand) time.Duration) storm.New
 func times(d time.Duration, factor float64) time.Duration { return time.Duration(float64(d) * factor) }
 
 func TestAnAdaptiveBulkheadKeepsAnOverloadedHostServing(t *testing.T) {
+	t.Parallel()
 	stall := storm.FIFO{PerSecond: 375, Timeout: sec, From: 2 * sec, Until: 4 * sec}.New
 	brownout := storm.FIFO{PerSecond: 375, Timeout: sec, From: 15 * sec, Until: 45 * sec, Reduced: 150}.New
 	slots := storm.Slots(20, storm.Status(503, storm.Latency), storm.Varied(storm.Healthy(200*ms)))
@@ -77,6 +78,7 @@ func TestAnAdaptiveBulkheadKeepsAnOverloadedHostServing(t *testing.T) {
 }
 
 func TestAnAdaptiveBulkheadLeavesAloneAHostThatLoadDoesNotHarm(t *testing.T) {
+	t.Parallel()
 	hosts := map[string]func(d time.Duration) storm.NewHost{
 		"even": storm.Healthy,
 		"a long tail": func(d time.Duration) storm.NewHost {
@@ -113,6 +115,7 @@ func TestAnAdaptiveBulkheadLeavesAloneAHostThatLoadDoesNotHarm(t *testing.T) {
 }
 
 func TestRandomFailuresDoNotStarveTheRest(t *testing.T) {
+	t.Parallel()
 	for _, share := range []float64{0.05, 0.2, 0.5} {
 		for _, d := range []time.Duration{10 * ms, sec} {
 			for _, failsIn := range []time.Duration{5 * ms, d} {
@@ -137,6 +140,7 @@ func TestLongPollsDoNotStarveShortCalls(t *testing.T) {
 }
 
 func TestAnAdaptiveBulkheadInAPool(t *testing.T) {
+	t.Parallel()
 	options := func() []rebound.Option { return []rebound.Option{guard(patient)} }
 	t.Run("far more calls than three servers can take", func(t *testing.T) {
 		var servers []poolsim.Server

@@ -10,6 +10,7 @@ import (
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/bulkhead"
 	"github.com/rebound/rebound/internal/storm"
+	"github.com/rebound/rebound/internal/testenv"
 )
 
 var (
@@ -20,8 +21,9 @@ var (
 // TestRandomStorms compares an adaptive bulkhead with the fixed default and with none. Flow
 // control is off, since it would do part of the work.
 //
-//	go test ./bulkhead -run RandomStorms -v -sweep.count 400
+//	REBOUND_TEST_ALL=1 go test ./bulkhead -run RandomStorms -v -sweep.count 400
 func TestRandomStorms(t *testing.T) {
+	testenv.Full(t)
 	type tally struct{ storms, worse, better, adaptive, fixed, none float64 }
 	kinds := map[string]*tally{"blip": {}, "random": {}, "doomed": {}, "fifo": {}, "slots": {}}
 	for i := range *sweepCount {

@@ -31,6 +31,7 @@ func states(pool *failover.Pool) string {
 }
 
 func TestFailuresThatAllShareEjectNone(t *testing.T) {
+	t.Parallel()
 	usual := steady(10 * ms)
 	oneURL := usual.When(func(a poolsim.Arrival) bool { return a.Call%10 < 4 }, usual.Giving(500))
 	for name, server := range map[string]poolsim.Server{

@@ -64,6 +64,7 @@ func (p pool) check(t *testing.T) {
 
 // Those with POSTs follow the parameters of Dialogue's simulations, and have about its results as targets.
 func TestPools(t *testing.T) {
+	t.Parallel()
 	for _, p := range []pool{
 		{name: "three speeds", success: 1, mean: 787 * ms, scenario: scenario{
 			Servers: servers{steady(600 * ms), steady(800 * ms), steady(s)}, Rate: 11, For: 20 * time.Minute, Clients: 10, Post: true}},

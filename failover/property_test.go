@@ -16,12 +16,14 @@ import (
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/failover"
 	"github.com/rebound/rebound/internal/guardtest"
+	"github.com/rebound/rebound/internal/testenv"
 )
 
 func TestAPoolStaysSoundWhileItsListAndItsServersChange(t *testing.T) {
+	t.Parallel()
 	replies := []reply{ok, ok, {After: 300 * ms}, {After: time.Hour}, down, badCert, {Status: 404}, {Status: 500}, {Status: 503},
 		guardtest.RetryAfter(429, "3"), guardtest.RetryAfter(503, "3")}
-	for seed := range uint64(30) {
+	for seed := range testenv.Size[uint64](6, 30) {
 		guardtest.Bubble(t, fmt.Sprint(seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			var mu sync.Mutex

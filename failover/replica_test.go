@@ -75,6 +75,7 @@ func (r *replica) resetIfDead() {
 }
 
 func TestAReplicaIsKilledUnderLoad(t *testing.T) {
+	t.Parallel()
 	cfg := failover.Config{EjectFor: 500 * time.Millisecond, MaxEjectFor: s}
 	var posts sync.Map
 	var calls, attempts, toVictim, failed, failedPosts, doubled atomic.Int64
@@ -132,10 +133,12 @@ func TestAReplicaIsKilledUnderLoad(t *testing.T) {
 
 	awaitMore(&victim.served, 300)
 	victim.setDead(true)
+	killed := time.Now()
 	attempts.Store(0)
 	toVictim.Store(0)
 	awaitMore(&attempts, 10_000)
 	later, wasted := attempts.Load(), toVictim.Load()
+	probes := int64(time.Since(killed) / cfg.MaxEjectFor) // a slow machine has time for more
 
 	victim.setDead(false)
 	returned := time.Now()
@@ -147,5 +150,5 @@ func TestAReplicaIsKilledUnderLoad(t *testing.T) {
 		wasted, later, 100*float64(wasted)/float64(later), time.Since(returned).Round(100*time.Millisecond))
 	assert.Zero(t, failed.Load())
 	assert.Zero(t, doubled.Load())
-	assert.Less(t, wasted, later/100)
+	assert.Less(t, wasted-probes, later/100)
 }

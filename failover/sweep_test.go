@@ -86,6 +86,7 @@ func (d *draw) unfairness(t *testing.T) (worst float64) {
 // Each measure is taken on many random pools, and less is better. With REBOUND_TEST_LONG=1
 // there are 200 of each.
 func TestRandomPools(t *testing.T) {
+	t.Parallel()
 	harmOf := func(bad func(*draw) poolsim.Server) func(*testing.T, *draw) float64 {
 		return func(t *testing.T, d *draw) float64 { d.Post = true; return d.harmLeft(t, bad(d)) }
 	}
@@ -131,7 +132,7 @@ func TestRandomPools(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			var all []float64
-			for seed := range testenv.Scale(7, 200) {
+			for seed := range testenv.Scale(testenv.Size(2, 7), 200) {
 				d := newDraw(uint64(seed))
 				all = append(all, c.measure(t, d))
 				assert.LessOrEqual(t, all[seed], c.worst, "seed %d: %v", seed, d)

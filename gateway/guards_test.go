@@ -17,6 +17,7 @@ import (
 )
 
 func TestSlowUploadersDoNotOpenTheBreaker(t *testing.T) {
+	t.Parallel()
 	circuits, err := breaker.New(breaker.Config{})
 	require.NoError(t, err)
 	endpoint := upstream(t, func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) })
@@ -73,6 +74,7 @@ func TestASlotIsFreedWhenAClientHangsUpAfterAnEarlyAnswer(t *testing.T) {
 }
 
 func TestAClientThatWasNeverAskedForItsBodyGetsAllOfALongAnswer(t *testing.T) {
+	t.Parallel()
 	finish := make(chan struct{})
 	g := start(t, oneRoute(t, answersEarly(t, finish), ""), gateway.Config{ClientTimeout: 500 * time.Millisecond})
 	resp := g.raw(t, "PUT / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 100\r\n\r\n")

@@ -20,6 +20,7 @@ import (
 
 	"github.com/rebound/rebound/config"
 	"github.com/rebound/rebound/gateway"
+	"github.com/rebound/rebound/internal/testenv"
 	"github.com/rebound/rebound/reboundtest"
 )
 
@@ -28,7 +29,10 @@ const (
 	tick     = 5 * time.Millisecond
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testenv.MostlyWaits()
+	goleak.VerifyTestMain(m)
+}
 
 func file(t *testing.T, format string, args ...any) *config.File {
 	t.Helper()

@@ -33,7 +33,7 @@ func TestAnEndpointsGoAwaysLoseAndDoubleNoPost(t *testing.T) {
 			g := start(t, oneRoute(t, srv.URL, more), gateway.Config{TLS: srv.Client().Transport.(*http.Transport).TLSClientConfig})
 			g.client.Transport.(*http.Transport).MaxIdleConnsPerHost = 32
 
-			srv.Check(t, testenv.Scale(1600, 100_000), func(id string) error {
+			srv.Check(t, testenv.Scale(testenv.Size(300, 1600), 100_000), func(id string) error {
 				body := id
 				if strings.HasSuffix(id, "0") {
 					body = ""

@@ -26,12 +26,13 @@ import (
 	"github.com/rebound/rebound/failover"
 	"github.com/rebound/rebound/hedge"
 	"github.com/rebound/rebound/internal/guardtest"
+	"github.com/rebound/rebound/internal/testenv"
 	"github.com/rebound/rebound/ratelimit"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-var seeds = flag.Uint64("seeds", 500, "how many random combinations to try")
+var seeds = flag.Uint64("seeds", testenv.Size[uint64](100, 500), "how many random combinations to try")
 
 const ms = time.Millisecond
 

@@ -5,6 +5,7 @@
 package testenv
 
 import (
+	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -72,6 +73,10 @@ func Scale(usual, long int) int {
 	}
 	return usual
 }
+
+// MostlyWaits lets more parallel tests run at once than there are cores, unless -parallel
+// says otherwise. It is for the TestMain of a package whose parallel tests wait on real time.
+func MostlyWaits() { _ = flag.Set("test.parallel", "16") }
 
 // FreeAddr returns a loopback address on which nothing listens, though the test may.
 // Until the test ends, the system gives its port to nobody who asks for any port.
