@@ -84,6 +84,7 @@ func (r *receiver) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func TestAWorkerDrainsItsBacklogOnAFullDisk(t *testing.T) {
+	testenv.Full(t)
 	if !inOwnNamespace(t) {
 		return
 	}
@@ -137,6 +138,7 @@ func TestAWorkerDrainsItsBacklogOnAFullDisk(t *testing.T) {
 
 // An older program kept no room, so there is only the little that someone has freed.
 func TestAWorkerNeedsLittleRoomToDrainAFileThatHasNoSpare(t *testing.T) {
+	testenv.Full(t)
 	if !inOwnNamespace(t) {
 		return
 	}

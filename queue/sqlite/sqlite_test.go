@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -14,12 +15,16 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/rebound/rebound/internal/testenv"
 	"github.com/rebound/rebound/queue"
 	"github.com/rebound/rebound/queue/queuetest"
 	"github.com/rebound/rebound/queue/sqlite"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testenv.MostlyWaits()
+	goleak.VerifyTestMain(m)
+}
 
 func newPath(t *testing.T) string { return filepath.Join(t.TempDir(), "queue.db") }
 
@@ -72,7 +77,11 @@ func claim(t *testing.T, c queue.Consumer) []queue.Claim {
 }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	queuetest.Run(t, func(t *testing.T) func() queue.Store {
+		if strings.Contains(t.Name(), "within_15_s") { // it waits out a lease in real time
+			testenv.Full(t)
+		}
 		path := newPath(t)
 		return func() queue.Store { return open(t, path) }
 	})

@@ -55,6 +55,7 @@ func addAll(t *testing.T, store queue.Store, entries []queue.Entry) {
 
 // Requests leave in any order, so SQLite moves the others from page to page.
 func TestOnlyStoredRequestsCanBeReadInTheFiles(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		random := rand.New(rand.NewPCG(1, 2))
 		path := newPath(t)
@@ -88,6 +89,7 @@ func TestOnlyStoredRequestsCanBeReadInTheFiles(t *testing.T) {
 }
 
 func TestADeliveredRequestIsErasedAndTheFilesShrink(t *testing.T) {
+	t.Parallel()
 	for name, finish := range map[string]func(t *testing.T, closeStore func() error){
 		"while the store is open": func(*testing.T, func() error) { time.Sleep(2 * time.Second) },
 		"when one of two closes":  func(t *testing.T, closeStore func() error) { require.NoError(t, closeStore()) },

@@ -40,6 +40,7 @@ func TestAPathIsTakenLiterallyAndAllItsFilesArePrivate(t *testing.T) {
 func TestAFailedWriteFailsAddAndLosesNothing(t *testing.T) {
 	const inChild = "REBOUND_TEST_FULL_DISK"
 	if os.Getenv(inChild) == "" {
+		t.Parallel()
 		child := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
 		child.Env = append(os.Environ(), inChild+"=1")
 		out, err := child.CombinedOutput()

@@ -22,6 +22,7 @@ import (
 )
 
 func TestQueueLosesNothingToAFewKills(t *testing.T) {
+	testenv.Full(t) // it waits out the leases of the killed
 	t.Parallel()
 	killWorkersOnEachStore(t, 1000, 4)
 }
