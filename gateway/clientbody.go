@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	"io"
 	"net/http"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rebound/rebound/internal/proxypool"
 	"github.com/rebound/rebound/internal/timing"
 )
 
@@ -26,6 +28,8 @@ type clientBody struct {
 	control *http.ResponseController
 	timeout time.Duration
 	ask     func() // tells a client that waits for leave to send it
+
+	whole []byte // the body, if readAhead got all of it
 
 	flowing  atomic.Bool // a Read has returned, so the client waits no more
 	complete atomic.Bool
@@ -62,6 +66,25 @@ func (b *clientBody) Read(p []byte) (int, error) {
 		b.complete.Store(true)
 	}
 	return n, err
+}
+
+// readAhead takes a small body in hand if it comes in one piece. net/http then sends it in
+// one packet with the headers, and nothing has to be recorded for a retry.
+func (b *clientBody) readAhead(length int64) error {
+	if length <= 0 || length > proxypool.SmallBody {
+		return nil
+	}
+	start := make([]byte, length)
+	if n, _ := b.Read(start); n == len(start) {
+		b.whole = start
+	} else {
+		b.src = io.MultiReader(bytes.NewReader(start[:n]), b.src)
+	}
+	return b.err()
+}
+
+func (b *clientBody) open() (io.ReadCloser, error) {
+	return io.NopCloser(bytes.NewReader(b.whole)), nil
 }
 
 // Close leaves the body to the server, whose own Close may block on the client.

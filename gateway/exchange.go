@@ -31,9 +31,10 @@ type exchange struct {
 	body    *clientBody // nil if there is none
 	began   time.Time
 
-	route *route
-	path  urlpath.Path
-	proxy httputil.ReverseProxy
+	route   *route
+	path    urlpath.Path
+	proxy   httputil.ReverseProxy
+	buffers proxypool.Buffers
 
 	interim interim
 
@@ -77,10 +78,16 @@ func (x *exchange) forward() {
 			x.endInterim()
 			x.handleError(w, req, err)
 		},
-		BufferPool: proxypool.Buffers,
+		BufferPool: &x.buffers,
 		ErrorLog:   x.gateway.errorLog,
 	}
 	req := x.req
+	if x.body != nil && req.ProtoMajor == 1 && req.Header["Expect"] == nil { // which is the endpoint's to answer
+		if err := x.body.readAhead(req.ContentLength); err != nil {
+			x.handleError(x, req, err)
+			return
+		}
+	}
 	if !req.ProtoAtLeast(1, 1) && req.Header["Upgrade"] != nil { // HTTP/1.0 has no 101 either
 		req = req.Clone(req.Context())
 		req.Header.Del("Upgrade")

@@ -32,6 +32,9 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	x.setHost(out)
 	switch {
 	case x.body == nil:
+	case x.body.whole != nil:
+		out.GetBody = x.body.open
+		out.Body, _ = out.GetBody()
 	case x.route.UsesTLS || x.route.H2C:
 		out.Body = relayedBody{x.body}
 	default:

@@ -22,6 +22,7 @@ const statusClientLeft = 499
 
 func (x *exchange) modifyResponse(resp *http.Response) error {
 	x.resp, x.relaying = resp, true
+	x.buffers.Length = resp.ContentLength
 	if resp.StatusCode >= http.StatusBadRequest {
 		discourageRetries(resp.Header, rebound.RecordOf(resp, nil))
 	}

@@ -38,9 +38,14 @@ func Of(conn net.Conn) *Conn {
 	if secure, ok := conn.(*tls.Conn); ok {
 		conn = secure.NetConn()
 	}
-	c, _ := conn.(*Conn)
-	return c
+	if c, ok := conn.(interface{ self() *Conn }); ok {
+		return c.self()
+	}
+	return nil
 }
+
+// self lets Of find a Conn that is embedded in another type.
+func (c *Conn) self() *Conn { return c }
 
 // Expired reports whether c, which may be nil, has outlived its lifetime.
 func (c *Conn) Expired() bool { return c != nil && timing.Now() > c.expires }

@@ -3,13 +3,17 @@
 package proxypool
 
 import (
+	"context"
+	"net"
 	"net/http"
-	"net/http/httputil"
 	"runtime"
-	"sync"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/dial"
 )
+
+// SmallBody is the size of a request body that a pool writes together with its headers.
+const SmallBody = 4 << 10
 
 // New returns a pool that dials exactly the host it is given, whatever HTTP_PROXY
 // says, and that neither asks for compression nor undoes it.
@@ -18,18 +22,17 @@ func New() *http.Transport {
 	pool.Proxy = nil
 	pool.DisableCompression = true
 	pool.MaxResponseHeaderBytes = 1 << 20
+	pool.WriteBufferSize = 2 * SmallBody
+	connect := pool.DialContext
+	pool.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		c, err := connect(ctx, network, address)
+		if ours := dial.Of(c); ours != nil {
+			return conn{ours}, nil
+		}
+		return c, err
+	}
 	return pool
 }
-
-const bufferSize = 32 << 10
-
-// Buffers saves a ReverseProxy from making a buffer for each response.
-var Buffers httputil.BufferPool = &buffers{sync.Pool{New: func() any { return new([bufferSize]byte) }}}
-
-type buffers struct{ pool sync.Pool }
-
-func (b *buffers) Get() []byte    { return b.pool.Get().(*[bufferSize]byte)[:] }
-func (b *buffers) Put(buf []byte) { b.pool.Put((*[bufferSize]byte)(buf)) }
 
 // RaiseHeapFloor makes garbage collections rarer until release is called. A proxy
 // keeps so little that Go would collect many times a second. The ballast is never

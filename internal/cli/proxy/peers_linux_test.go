@@ -92,7 +92,7 @@ func startNginxProxy(t *testing.T, upstream string) contender {
 }
 
 // asBareProxy, which holds an address and an upstream, makes the test binary a ReverseProxy
-// with the gateway's connections, buffers and heap floor, and none of its features.
+// with the gateway's connections, small buffers and heap floor, and none of its features.
 const asBareProxy = "REBOUND_TEST_AS_BARE_PROXY"
 
 func startBareProxy(t *testing.T, upstream string) contender {
@@ -114,6 +114,6 @@ func init() {
 			r.SetXForwarded()
 		},
 		Transport:  proxypool.New(),
-		BufferPool: proxypool.Buffers,
+		BufferPool: new(proxypool.Buffers),
 	}))
 }
