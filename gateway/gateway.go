@@ -35,7 +35,7 @@ type Config struct {
 	// a file cannot say, such as a Strategy or a hook that signs requests.
 	Options []rebound.Option
 
-	// TLS is for https endpoints that need a private CA or a client certificate.
+	// TLS is for all https endpoints. A route's tls key lies over it.
 	TLS *tls.Config
 
 	// TrustedProxies are the networks of the proxies in front of the gateway, such as a
@@ -47,7 +47,8 @@ type Config struct {
 
 	// ClientTimeout is how long a client may take over its headers, and how long it
 	// may leave the gateway waiting for a piece of its body or for room to write.
-	// It is no limit on a whole transfer. The default is 30 seconds.
+	// It is no limit on a whole transfer, but a client must take a piece of up to 128 KiB
+	// in that time. The default is 30 seconds.
 	ClientTimeout time.Duration
 
 	// DrainTimeout is how long Serve lets open requests finish once it is told to
@@ -64,8 +65,7 @@ type Gateway struct {
 	errorLog *log.Logger
 
 	// The connections outlast the routes, so that a reload finds them warm.
-	wire wire
-	h2c  *http.Transport
+	pool, h2c *http.Transport
 
 	reloading sync.Mutex
 	table     atomic.Pointer[table]
@@ -95,9 +95,8 @@ func New(f *config.File, cfg Config) (*Gateway, error) {
 		return nil, err
 	}
 
-	pool := proxypool.New()
-	pool.TLSClientConfig = cfg.TLS.Clone()
-	g.wire, g.h2c = wire{usual: pool, upgrades: pool}, proxypool.New()
+	g.pool, g.h2c = proxypool.New(), proxypool.New()
+	g.pool.TLSClientConfig = cfg.TLS.Clone()
 	g.h2c.Protocols = new(http.Protocols)
 	g.h2c.Protocols.SetUnencryptedHTTP2(true)
 	g.table.Store(new(table))
@@ -135,7 +134,7 @@ func (g *Gateway) Reload(f *config.File) error {
 		return err
 	}
 	old := g.table.Swap(t)
-	old.retire(old.closeNamed)
+	old.retire(func() { old.closeIdle(g.table.Load()) })
 	return nil
 }
 
@@ -144,8 +143,8 @@ func (g *Gateway) Reload(f *config.File) error {
 func (g *Gateway) Close() {
 	t := g.table.Load()
 	t.retire(func() {
-		t.closeNamed()
-		g.wire.usual.CloseIdleConnections()
+		t.closeIdle(new(table))
+		g.pool.CloseIdleConnections()
 		g.h2c.CloseIdleConnections()
 	})
 }

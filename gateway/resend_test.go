@@ -86,3 +86,23 @@ func TestARouteWithAPlaceholderCanAllowWhatWasNotApplied(t *testing.T) {
 	resp.Body.Close()
 	assert.Equal(t, 201, resp.StatusCode)
 }
+
+func TestASmallBodyIsSentWholeEachTimeHoweverItArrives(t *testing.T) {
+	const head = "PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n"
+	for _, pieces := range [][2]string{{"all of it", ""}, {"all", " of it"}, {"", "all of it"}} {
+		srv := scripted(t, reboundtest.Step{Status: 503}, reboundtest.Step{})
+		g := start(t, oneRoute(t, srv.URL, ""), gateway.Config{})
+
+		conn, in := g.dial(t, head+pieces[0])
+		if pieces[0] != "" { // the request does not wait for the rest
+			require.Eventually(t, func() bool { return len(srv.Requests()) > 0 }, patience, tick)
+		}
+		fmt.Fprint(conn, pieces[1])
+
+		assert.Equal(t, 200, readResponse(t, in).StatusCode)
+		require.Len(t, srv.Requests(), 2)
+		for _, req := range srv.Requests() {
+			assert.Equal(t, "all of it", string(req.Body))
+		}
+	}
+}

@@ -193,6 +193,7 @@ func TestABadUploadIsTheClientsFaultAndNeverArrivesWhole(t *testing.T) {
 	t.Parallel()
 	for rest, want := range map[string]int{
 		"Content-Length: 10\r\n\r\nhalf":                      408,
+		"Content-Length: 10\r\n\r\n":                          408,
 		"Transfer-Encoding: chunked\r\n\r\n2\r\nhi\r\nzz\r\n": 400,
 	} {
 		for _, method := range []string{"POST", "PUT"} {

@@ -10,20 +10,16 @@ import (
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/config"
-	"github.com/rebound/rebound/failover"
 )
 
 // A table is the routes of one file.
 type table struct {
-	routes []route
-
-	// Routes with the same endpoints keep one pace. It lasts through reloads for as long
-	// as the file keeps their pool.
-	budgets map[*failover.Pool]*rebound.Budget
-
+	routes     []route
+	services   map[string]*service // by the name of the outer route
 	unobserves []func()
-	active     atomic.Int64
-	release    atomic.Pointer[func()] // set once it is retired
+
+	active  atomic.Int64
+	release atomic.Pointer[func()] // set once it is retired
 }
 
 type route struct {
@@ -38,54 +34,44 @@ func (g *Gateway) newTable(f *config.File, old *table) (*table, error) {
 	if err := f.CheckGateway(); err != nil {
 		return nil, fmt.Errorf("gateway: %w", err)
 	}
-	t := &table{budgets: map[*failover.Pool]*rebound.Budget{}}
+	t := &table{services: map[string]*service{}}
 	for _, from := range f.Routes() {
 		r := route{Route: from}
 		if !r.HasEndpoints {
 			g.cfg.Logger.Warn("a route has no endpoints, so its requests get 404", "route", r.Match.Name)
-			t.routes = append(t.routes, r)
-			continue
-		}
-		base, opts := g.wire, slices.Concat(g.options, f.RouteOptions(&from))
-		if r.H2C {
-			base.usual = g.h2c
-		}
-		plan, err := rebound.NewTransport(base, opts...).Explain(&http.Request{Method: http.MethodPost, URL: &url.URL{}})
-		if err != nil {
+		} else if err := g.connect(&r, slices.Concat(g.options, f.RouteOptions(&from)), t, old); err != nil {
 			return nil, err
 		}
-		if r.StripPrefix {
-			r.stripped = (&url.URL{Path: strings.TrimSuffix(r.Outer.PathPrefix, "/")}).EscapedPath()
-		}
-		r.makesKeys = plan.GeneratesKey
-		r.transport = rebound.NewTransport(base, slices.Insert(opts, 0, rebound.WithBudget(t.budgetFor(plan, old)))...)
 		t.routes = append(t.routes, r)
 	}
-	if g.cfg.Telemetry != nil {
-		for _, r := range slices.Backward(t.routes) { // so that what inner routes share is under the outer one
-			if r.transport != nil {
-				t.unobserves = append(t.unobserves, g.cfg.Telemetry.Observe(r.transport))
-			}
+	for _, r := range slices.Backward(t.routes) { // so that what inner routes share is under the outer one
+		if r.transport != nil && g.cfg.Telemetry != nil {
+			t.unobserves = append(t.unobserves, g.cfg.Telemetry.Observe(r.transport))
 		}
 	}
 	return t, nil
 }
 
-// budgetFor returns the budget of the pool in plan, for a route that is given no other.
-func (t *table) budgetFor(plan rebound.Plan, old *table) *rebound.Budget {
-	var pool *failover.Pool
-	for _, guard := range plan.Guards {
-		if p, ok := guard.(*failover.Pool); ok {
-			pool = p
-		}
+// connect gives r, a route of t, its transport.
+func (g *Gateway) connect(r *route, opts []rebound.Option, t, old *table) error {
+	plan, err := rebound.NewTransport(g.pool, opts...).Explain(&http.Request{Method: http.MethodPost, URL: &url.URL{}})
+	if err != nil {
+		return err
 	}
-	if t.budgets[pool] == nil {
-		t.budgets[pool] = old.budgets[pool]
+	name := r.Outer.Name
+	if t.services[name] == nil {
+		t.services[name] = newService(plan, old.services[name])
 	}
-	if t.budgets[pool] == nil {
-		t.budgets[pool] = rebound.NewBudget(rebound.BudgetConfig{})
+	base := wire{usual: g.pool, upgrades: g.pool, copies: t.services[name].copies}
+	if r.H2C {
+		base.usual = g.h2c
 	}
-	return t.budgets[pool]
+	r.transport = rebound.NewTransport(base, slices.Insert(opts, 0, rebound.WithBudget(t.services[name].budget))...)
+	r.makesKeys = plan.GeneratesKey
+	if r.StripPrefix {
+		r.stripped = (&url.URL{Path: strings.TrimSuffix(r.Outer.PathPrefix, "/")}).EscapedPath()
+	}
+	return nil
 }
 
 func (t *table) first(req *http.Request) *route {
@@ -119,11 +105,17 @@ func (t *table) retire(release func()) {
 	}
 }
 
-// closeNamed closes the idle connections that the transports have apart from the gateway's.
-func (t *table) closeNamed() {
+// closeIdle stops the health checks of t, and closes the idle connections of its services
+// that next does not have.
+func (t *table) closeIdle(next *table) {
 	for _, r := range t.routes {
 		if r.transport != nil {
 			r.transport.CloseIdleConnections()
+		}
+	}
+	for name, s := range t.services {
+		if next.services[name] == nil {
+			s.copies.CloseIdleConnections()
 		}
 	}
 }

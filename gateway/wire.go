@@ -11,7 +11,10 @@ import (
 )
 
 // wire is the base transport of a route. It sees each attempt.
-type wire struct{ usual, upgrades *http.Transport }
+type wire struct {
+	usual, upgrades *http.Transport
+	copies          *tlsname.Pools
+}
 
 func (w wire) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.Body != nil && len(req.Trailer) > 0 {
@@ -29,11 +32,15 @@ func (w wire) PoolFor(req *http.Request) *http.Transport {
 }
 
 // Through makes w a [tlsname.Relay].
-func (wire) Through(pool *http.Transport) http.RoundTripper { return wire{pool, pool} }
+func (w wire) Through(pool *http.Transport) http.RoundTripper { return wire{pool, pool, w.copies} }
+
+// Copies makes w a [tlsname.Keeper].
+func (w wire) Copies() *tlsname.Pools { return w.copies }
 
 var (
 	_ sendonce.Relay = wire{}
 	_ tlsname.Relay  = wire{}
+	_ tlsname.Keeper = wire{}
 	_ replay.Relayed = relayedBody{}
 )
 

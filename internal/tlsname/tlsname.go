@@ -43,6 +43,11 @@ type Relay interface {
 	Through(pool *http.Transport) http.RoundTripper
 }
 
+// A Keeper is a base that holds the copies itself, so that they outlast the transports over it.
+type Keeper interface {
+	Copies() *Pools
+}
+
 // Pools holds the copies of the pools behind one base. The zero value is ready.
 type Pools struct {
 	mu     sync.Mutex
@@ -52,7 +57,7 @@ type Pools struct {
 type copyKey struct {
 	original *http.Transport
 	name     string
-	source   *Source
+	source   string // its summary, which is the same when the file is read again
 }
 
 type poolCopy struct {
@@ -66,11 +71,11 @@ func (p *Pools) For(base http.RoundTripper, req *http.Request, source *Source) (
 	if req.URL.Scheme != "https" {
 		return base, nil
 	}
-	key := copyKey{source: source}
+	var key copyKey
 	if bound, ok := req.Context().Value(nameKey{}).(boundName); ok && bound.address == req.URL.Host {
 		key.name = bound.name
 	}
-	if key == (copyKey{}) {
+	if key.name == "" && source == nil {
 		return base, nil
 	}
 	key.original = sendonce.PoolOf(base, req)
@@ -85,6 +90,10 @@ func (p *Pools) For(base http.RoundTripper, req *http.Request, source *Source) (
 		if settings, err = source.Current(); err != nil {
 			return nil, err
 		}
+		key.source = source.Summary
+	}
+	if keeper, ok := base.(Keeper); ok {
+		p = keeper.Copies()
 	}
 	pool := p.copyFor(key, settings, base)
 	if relay, ok := base.(Relay); ok {
@@ -98,6 +107,9 @@ func (p *Pools) copyFor(key copyKey, settings *Settings, base http.RoundTripper)
 	defer p.mu.Unlock()
 	switch known, ok := p.copies[key]; {
 	case ok && known.settings == settings:
+		return known.pool
+	case ok && known.settings.equal(settings):
+		p.copies[key] = poolCopy{known.pool, settings} // so that the next look is the quick one
 		return known.pool
 	case ok: // a certificate has been renewed
 		known.pool.CloseIdleConnections()
