@@ -2,10 +2,13 @@ package gateway
 
 import (
 	"context"
+	"maps"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
 	"strings"
+
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/rebound/rebound/internal/idemkey"
 	"github.com/rebound/rebound/internal/method"
@@ -47,6 +50,8 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 		out.Header.Del("Connection")
 	}
 	x.gateway.trusted.setForwarded(out.Header, r.In)
+	// Some servers merge trailers into the headers, and some reset a stream over a forbidden one.
+	maps.DeleteFunc(out.Trailer, func(name string, _ []string) bool { return isClaim(name) || !httpguts.ValidTrailerHeader(name) })
 
 	// The route has vouched for one header alone, and makes no key if it finds the other.
 	if x.route.makesKeys && !method.Idempotent(out.Method) && strings.TrimSpace(out.Header.Get(idemkey.Header)) == "" {

@@ -58,9 +58,7 @@ func withTrailers(req *http.Request) *http.Request {
 	req.Trailer = req.Trailer.Clone()
 	req.Body = atEOF{req.Body, sync.OnceFunc(func() {
 		for name := range req.Trailer {
-			if !isClaim(name) {
-				req.Trailer[name] = client[name]
-			}
+			req.Trailer[name] = client[name]
 		}
 	})}
 	return req

@@ -7,7 +7,12 @@
 //
 // Each attempt is an HTTP client span, as the semantic conventions ask, with
 // http.request.resend_count on all but the first. Spans hold no credentials and
-// no query strings, and every label of a metric has a bounded set of values.
+// no query strings, and every label of a metric has a bounded set of values. The
+// methods are the ten of the conventions, or those in OTEL_INSTRUMENTATION_HTTP_KNOWN_METHODS.
+//
+// In a gauge, hosts that share their labels are added up, except that the budget's tokens
+// and pace are the lowest. A retry is counted when it is decided on, though the call may
+// still end during the wait.
 //
 // # With otelhttp
 //

@@ -2,6 +2,7 @@ package access
 
 import (
 	"context"
+	"maps"
 	"net/http"
 	"net/http/httptrace"
 	"slices"
@@ -48,6 +49,12 @@ func (r *Route) withHeaders(req *http.Request) (*http.Request, error) {
 	}
 	out := req.WithContext(r.masking(req.Context()))
 	out.Header = header
+	for name := range req.Trailer {
+		if r.names(name) { // some servers merge trailers into the headers
+			out.Trailer = maps.Clone(out.Trailer)
+			delete(out.Trailer, name)
+		}
+	}
 	return out, nil
 }
 
