@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -126,11 +127,16 @@ func (t *Transport) plan(p *policy, routes []*route, req *http.Request) Plan {
 	return plan
 }
 
+var builtInSettings = sync.OnceValue(builtIn.settings)
+
 // credit gives a level the settings that its options name, and those that they
 // set on the side, as a guard may do with the number of attempts.
 func (plan *Plan) credit(level string, opts []Option, p *policy) {
+	if len(opts) == 0 {
+		return
+	}
 	inherited, own := p.parent.settings(), p.settings()
-	bare, alone := builtIn.settings(), builtIn.derive(opts).settings()
+	bare, alone := builtInSettings(), builtIn.derive(opts).settings()
 	find := func(settings []Setting, name string) string {
 		if i := slices.IndexFunc(settings, func(s Setting) bool { return s.Name == name }); i >= 0 {
 			return settings[i].Value
@@ -155,7 +161,7 @@ func (p *policy) settings() []Setting {
 	}
 	limit := func(d time.Duration) string { return choose(d > 0, d.String(), none) }
 	onOff := func(on bool) string { return choose(on, "on", "off") }
-	var settings []Setting
+	settings := make([]Setting, 0, 32)
 	add := func(name, option, value string) {
 		settings = append(settings, Setting{Name: name, Value: value, Level: "default", option: option})
 	}

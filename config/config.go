@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/rebound/rebound"
-	"github.com/rebound/rebound/failover"
 	"github.com/rebound/rebound/internal/tlsname"
 )
 
@@ -61,7 +60,8 @@ func (d *document) read(data []byte) (*File, error) {
 		return nil, err
 	}
 	d.values, d.tls = map[valueSource]func() (string, error){}, map[tlsBlock]*tlsname.Source{}
-	d.state = state{options: map[stateKey]rebound.Option{}, pools: map[stateKey]*failover.Pool{}}
+	d.variables = map[string]bool{}
+	d.state = state{options: map[stateKey]rebound.Option{}, pools: map[stateKey]keptPool{}}
 	f := &File{name: d.name, schedule: schedules["exponential"], state: d.state}
 	if root.isNull() {
 		return f, nil

@@ -22,6 +22,8 @@ const (
 	maxFileSize = 1 << 20
 	maxRoutes   = 1000
 	maxProblems = 20
+	maxSegments = 32  // of a path prefix
+	maxMethods  = 100 // in one list
 
 	// These apply to a document with its aliases written out.
 	maxNodes    = 200_000
@@ -37,6 +39,8 @@ type document struct {
 	faults    int // unlike problems, this counts the fault in an anchor at each use
 	endpoints int // of all routes so far
 	listText  int // likewise
+
+	variables map[string]bool // what hasVariable has found
 
 	// Each secret is read once, however many routes name it.
 	values map[valueSource]func() (string, error)

@@ -199,6 +199,9 @@ func TestSizeAndExpansionAreLimited(t *testing.T) {
 		strings.Repeat("#", 1<<20+1): "larger than the limit of 1 MiB",
 		laughs.String():              "passes the limit",
 		manyRoutes(1001):             "more than the limit of 1000",
+		"routes: [{match: {path_prefix: " + strings.Repeat("/a", 33) + "}}]":                    "at most 32 segments",
+		"routes: [{endpoints: http://a/" + strings.Repeat("a", 2048) + "}]":                     "at most 2048 bytes",
+		"defaults: {allow_methods: [" + strings.Repeat("POST,", 101) + "]}":                     "at most 100 methods",
 		"x-a: &a " + strings.Repeat("a", 1<<19) + "\nx-b: [" + strings.Repeat("*a,", 100) + "]": "passes the limit",
 	} {
 		path := filepath.Join(t.TempDir(), "big.yaml")

@@ -16,6 +16,7 @@ import (
 
 const (
 	maxEndpoints = 1000
+	maxURL       = 2048
 
 	// An alias can give every route a long list, and each endpoint costs a client
 	// a route of its own.
@@ -93,13 +94,17 @@ func (s *service) add(v value, e failover.Endpoint) {
 	if !v.countEndpoints(1) {
 		return
 	}
+	if len(e.URL) > maxURL {
+		v.failf("the URL of an endpoint has at most %d bytes", maxURL)
+		return
+	}
 	_, err := failover.New(failover.Config{Endpoints: []string{e.URL}})
 	switch {
-	case hasVariable(e.URL):
+	case v.doc.hasVariable(e.URL):
 		v.failf("%s", variableInURL)
 	case err != nil:
 		v.rejectAs(err, called("an endpoint"))
-	case notOneServer.MatchString(e.URL):
+	case strings.ContainsAny(e.URL, " *,") && notOneServer.MatchString(e.URL):
 		v.failf("an endpoint has no spaces or wildcards; write each as a whole URL, with commas between")
 	case len(s.endpoints) == maxEndpoints:
 		v.failf("a route has at most %d endpoints", maxEndpoints)

@@ -55,7 +55,7 @@ func (v value) header() http.Header {
 		if !httpguts.ValidHeaderFieldName(e.name) || !httpguts.ValidHeaderFieldValue(text) {
 			e.failf("not a valid header; a name has no spaces, and a value no line breaks")
 		}
-		if hasVariable(text) {
+		if v.doc.hasVariable(text) {
 			e.failf(notExpanded + "write the value")
 		}
 		if name := http.CanonicalHeaderKey(e.name); name == "Content-Length" || name == "Transfer-Encoding" {

@@ -83,10 +83,9 @@ func (v value) readHeader(h *access.Header) {
 	case v.isNull() && v.node.Value == "": // what an unset variable leaves in a template
 		v.failf("the value is missing; write one, or null to remove the header")
 	case v.isNull():
-		h.Origin = "removed"
+		h.Remove = true
 	default:
-		text := v.headerText()
-		h.Value, h.Origin = func() (string, error) { return text, nil }, "set"
+		h.Text = v.headerText()
 	}
 }
 
@@ -97,14 +96,14 @@ func (v value) headerText() string {
 		v.want("text")
 	case len(text) > maxHeaderValue || !httpguts.ValidHeaderFieldValue(text):
 		v.failf("a value is one line of up to 64 KiB, with no control characters")
-	case hasVariable(text):
+	case v.doc.hasVariable(text):
 		v.failf(notExpanded + "write {env: NAME}, or {env: NAME, prefix: Bearer} for a token")
 	}
 	return text
 }
 
 // A valueSource is the variable or the file that holds the value of a header.
-type valueSource struct{ env, file, prefix string }
+type valueSource struct{ env, file string }
 
 var envName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
@@ -112,7 +111,7 @@ func (v value) readSecretHeader(h *access.Header) {
 	var from valueSource
 	known := keys{
 		"file":   set(&from.file, value.path),
-		"prefix": set(&from.prefix, value.headerText),
+		"prefix": set(&h.Text, value.headerText),
 		"env": func(v value) {
 			if from.env = v.name(); from.env != "" && !envName.MatchString(from.env) {
 				v.failf("want the name of a variable with no $, as in {env: API_KEY}")
@@ -120,8 +119,7 @@ func (v value) readSecretHeader(h *access.Header) {
 		},
 	}
 	read := func() {
-		entries := v.entries()
-		for _, e := range entries {
+		for _, e := range v.entries() {
 			if known[e.name] == nil {
 				v.failf("want {env: NAME} or {file: PATH}, with a prefix if need be; put text that starts with { in quotes")
 				return
@@ -136,13 +134,13 @@ func (v value) readSecretHeader(h *access.Header) {
 		v.failf("give one of env and file")
 		return
 	}
-	if from.prefix != "" && !strings.HasSuffix(from.prefix, "=") {
-		from.prefix += " "
+	if h.Text != "" && !strings.HasSuffix(h.Text, "=") {
+		h.Text += " "
 	}
 	if v.doc.values[from] == nil {
 		v.doc.values[from] = needSecret(v, from.read)
 	}
-	h.Value, h.Secret, h.Origin = v.doc.values[from], true, "from "+from.String()
+	h.Secret, h.From = v.doc.values[from], from.String()
 }
 
 func (s valueSource) String() string {
@@ -166,7 +164,7 @@ func (s valueSource) read() (text string, err error) {
 	case len(text) > maxHeaderValue || !httpguts.ValidHeaderFieldValue(text):
 		return "", fmt.Errorf("%v must hold one line of up to 64 KiB, with no control characters", s)
 	}
-	return s.prefix + text, nil
+	return text, nil
 }
 
 func lookUpEnv(name string) (string, error) {

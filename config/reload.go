@@ -2,14 +2,17 @@ package config
 
 import (
 	"fmt"
+	"reflect"
+	"slices"
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/failover"
+	"github.com/rebound/rebound/internal/access"
 )
 
 // Reload is [Load] for a program that already runs on f. The new File keeps what f has learned:
 //
-//   - a guard, budget or memory limit is the same one, if its settings are the same;
+//   - a pool, guard, budget or memory limit is the same one, if its settings are the same;
 //   - an endpoint keeps its health, even if others came or went or their weights changed.
 //
 // A route is known by its name, or by its match if it has none. f is not changed, and serves
@@ -22,7 +25,7 @@ func (f *File) Reload(path string) (*File, error) {
 // state is the parts of a File that change as it is used.
 type state struct {
 	options map[stateKey]rebound.Option
-	pools   map[stateKey]*failover.Pool
+	pools   map[stateKey]keptPool
 }
 
 type stateKey struct {
@@ -61,11 +64,30 @@ func (d *document) carryOver(l *level, owner string) {
 	}
 }
 
-// inherit gives pool the health that the earlier file's had. The pool itself is never carried over:
-// the old routes would send their secrets to new endpoints, and its checks would use old ones.
-func (d *document) inherit(pool *failover.Pool, key stateKey) {
-	if earlier := d.earlier.pools[key]; earlier != nil {
-		pool.Inherit(earlier)
+// A keptPool is a pool, and all that its requests and health checks depend on.
+type keptPool struct {
+	pool      *failover.Pool
+	cfg       failover.Config
+	endpoints []failover.Endpoint
+	h2c       bool
+	access    access.Route
+}
+
+func (k keptPool) sameAs(other keptPool) bool {
+	sameHeader := func(a, b access.Header) bool { return a.String() == b.String() && a.Text == b.Text }
+	return reflect.DeepEqual(k.cfg, other.cfg) && slices.Equal(k.endpoints, other.endpoints) && k.h2c == other.h2c &&
+		slices.EqualFunc(k.access.Headers, other.access.Headers, sameHeader) && k.access.DescribeTLS() == other.access.DescribeTLS()
+}
+
+// keepPool returns the earlier file's pool if nothing about it has changed, and else fresh.pool with
+// that one's health. To change the earlier one would send old secrets to new endpoints.
+func (d *document) keepPool(key stateKey, fresh keptPool) *failover.Pool {
+	switch earlier, ok := d.earlier.pools[key]; {
+	case ok && earlier.sameAs(fresh):
+		fresh.pool = earlier.pool
+	case ok:
+		fresh.pool.Inherit(earlier.pool)
 	}
-	d.state.pools[key] = pool
+	d.state.pools[key] = fresh
+	return fresh.pool
 }

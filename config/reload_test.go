@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -50,6 +51,22 @@ routes:%s
 	assert.False(t, same("http://b/", rebound.StageRateLimit))
 	for _, other := range []string{"http://first/", "http://b/in"} {
 		assert.NotSame(t, guardAt(t, f, "http://b/", rebound.StageHedge), guardAt(t, f, other, rebound.StageHedge))
+	}
+}
+
+func TestAPoolIsTheSameOneUntilWhatItSendsChanges(t *testing.T) {
+	const text = `routes: [{name: api, endpoints: [https://a], headers: {X-Key: one}, tls: {server_name: b}, failover: {eject_after: 2}, max_attempts: 2}]`
+	dir := newFolder(t)
+	old := dir.load(text)
+	for change, kept := range map[[2]string]bool{
+		{"max_attempts: 2", "max_attempts: 3"}: true,
+		{"eject_after: 2", "eject_after: 3"}:   false,
+		{"https://a", "https://u:p@a"}:         false,
+		{"one", "two"}:                         false,
+		{"server_name: b", "server_name: c"}:   false,
+	} {
+		f := dir.reload(old, "%s", strings.Replace(text, change[0], change[1], 1))
+		assert.Equal(t, kept, guardAt(t, old, "http://api/", rebound.StageFailover) == guardAt(t, f, "http://api/", rebound.StageFailover), change)
 	}
 }
 
@@ -138,7 +155,7 @@ func TestAReloadDoesNotHoldOnToTheFileBefore(t *testing.T) {
 	f := dir.load(text)
 	first := weak.Make(guardAt(t, f, "http://api/", rebound.StageFailover).(*failover.Pool))
 
-	f = dir.reload(f, text)
+	f = dir.reload(f, strings.Replace(text, "http://a", "http://b", 1))
 	runtime.GC()
 
 	assert.Nil(t, first.Value())

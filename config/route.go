@@ -11,7 +11,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/rebound/rebound"
-	"github.com/rebound/rebound/failover"
 	"github.com/rebound/rebound/internal/access"
 	"github.com/rebound/rebound/internal/routematch"
 )
@@ -120,6 +119,10 @@ func (r *Route) matchKeys() keys {
 		},
 		"path_prefix": func(v value) {
 			r.Match.PathPrefix = v.url()
+			if strings.Count(r.Match.PathPrefix, "/") > maxSegments {
+				v.failf("a prefix has at most %d segments", maxSegments)
+				return
+			}
 			if slices.ContainsFunc(strings.Split(r.Match.PathPrefix, "/"), isOddPlaceholder) {
 				v.failf("a placeholder is a whole segment, as in /orders/{id}/export; percent-encode a { or : that is meant as it is")
 				return
@@ -172,8 +175,7 @@ func (r *Route) read(v value, l *level) (given map[string]value) {
 	r.addAccess(l, given)
 	identity := r.identity(given)
 	v.doc.carryOver(l, identity)
-	inherit := func(pool *failover.Pool, use string) { v.doc.inherit(pool, stateKey{identity, use + " " + s.lookup}) }
-	if err := r.build(l, &s, inherit); err != nil {
+	if err := r.build(v.doc, identity, l, &s); err != nil {
 		cmp.Or(given["endpoints"], v).reject(err, keys{"endpoints": nil})
 	}
 	return given
@@ -181,7 +183,7 @@ func (r *Route) read(v value, l *level) (given map[string]value) {
 
 // build makes the options of r. A pool answers to one name, so a route has one
 // for each way in which it is addressed.
-func (r *Route) build(l *level, s *service, inherit func(pool *failover.Pool, use string)) error {
+func (r *Route) build(doc *document, identity string, l *level, s *service) error {
 	own := l.options
 	forClients := func(opts []rebound.Option, hosts ...string) {
 		for _, host := range hosts {
@@ -201,7 +203,9 @@ func (r *Route) build(l *level, s *service, inherit func(pool *failover.Pool, us
 	withPool := func(use, name string) []rebound.Option {
 		pool, err := s.pool(name, l.failover)
 		if failure = cmp.Or(failure, err); err == nil {
-			inherit(pool, use)
+			cfg := l.failover
+			cfg.Service = name
+			pool = doc.keepPool(stateKey{identity, use + " " + s.lookup}, keptPool{pool, cfg, s.endpoints, r.H2C, r.access})
 		}
 		return append([]rebound.Option{rebound.WithGuard(pool)}, own...) // first, so that max_attempts wins
 	}

@@ -98,7 +98,7 @@ func (v value) path() string {
 	case path == "":
 	case len(path) > maxPath || strings.Contains(path, "\n") || strings.Contains(path, "-----BEGIN"):
 		v.failf("want the path of a file, not what it holds")
-	case strings.HasPrefix(path, "~/") || hasVariable(path):
+	case strings.HasPrefix(path, "~/") || v.doc.hasVariable(path):
 		v.failf("~ and environment variables are not expanded; write the path in full, or from the folder of this file")
 	case !filepath.IsAbs(path):
 		var err error

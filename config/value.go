@@ -246,6 +246,9 @@ func (v value) methods() []string {
 		}
 		methods = append(methods, names...)
 	}
+	if len(methods) > maxMethods {
+		v.failf("a list has at most %d methods", maxMethods)
+	}
 	return methods
 }
 

@@ -12,8 +12,17 @@ import (
 // a word, so OData's /$metadata passes.
 var variable = regexp.MustCompile(`\$[{(]|\$[A-Z_][A-Z0-9_]+\b|(^|[\s:=]|//)\$[A-Za-z_]|\{\{.*\}\}|\{\s*(env|file)\s*[:.]|(^|\s)%[A-Za-z_]\w+%$`)
 
-func hasVariable(text string) bool {
-	return strings.ContainsAny(text, "${%") && variable.MatchString(text)
+// hasVariable searches each text once, since an alias can repeat a long one in every route.
+func (d *document) hasVariable(text string) bool {
+	if !strings.ContainsAny(text, "${%") {
+		return false
+	}
+	found, searched := d.variables[text]
+	if !searched {
+		found = variable.MatchString(text)
+		d.variables[text] = found
+	}
+	return found
 }
 
 const (
@@ -25,7 +34,7 @@ const (
 // literal is name for text in which a variable would go unnoticed.
 func (v value) literal() string {
 	text := v.name()
-	if hasVariable(text) {
+	if v.doc.hasVariable(text) {
 		v.failf(notExpanded + "write the value, or fill the file in with envsubst")
 	}
 	return text
@@ -34,7 +43,7 @@ func (v value) literal() string {
 // url is literal for a URL or a part of one.
 func (v value) url() string {
 	text := v.name()
-	if hasVariable(text) {
+	if v.doc.hasVariable(text) {
 		v.failf("%s", variableInURL)
 	}
 	return text

@@ -115,15 +115,8 @@ func (p *Pool) MaxAttempts() int {
 
 // String sums up the settings in one line, with the defaults filled in.
 func (p *Pool) String() string {
-	var urls []string
-	for _, s := range p.Hosts() {
-		if s.State == Draining {
-			s.URL += " (draining)"
-		}
-		urls = append(urls, s.URL)
-	}
 	c := &p.cfg
-	text := fmt.Sprintf("%s over %s", c.Balance, cmp.Or(strings.Join(urls, ", "), "no endpoints"))
+	text := fmt.Sprintf("%s over %s", c.Balance, cmp.Or(p.describeEndpoints(), "no endpoints"))
 	if c.Resolver != nil {
 		text += fmt.Sprintf(", resolved every %v", c.RefreshEvery)
 	}
@@ -135,6 +128,24 @@ func (p *Pool) String() string {
 		text += fmt.Sprintf("; checks %s every %v", path, check.Every)
 	}
 	return text + fmt.Sprintf("; ejects after %d in a row fail, for %v to %v", c.EjectAfter, c.EjectFor, c.MaxEjectFor)
+}
+
+func (p *Pool) describeEndpoints() string {
+	const mostNamed = 20
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var urls []string
+	for i, e := range p.roster.all {
+		switch {
+		case i == mostNamed:
+			return fmt.Sprintf("%s and %d more", strings.Join(urls, ", "), len(p.roster.all)-i)
+		case e.serving:
+			urls = append(urls, e.String())
+		default:
+			urls = append(urls, e.String()+" (draining)")
+		}
+	}
+	return strings.Join(urls, ", ")
 }
 
 // Hosts returns the state of each endpoint, in the order of the list.

@@ -133,7 +133,7 @@ func (r *Route) DescribeHeaders() string {
 	}
 	parts := make([]string, len(r.Headers))
 	for i, h := range r.Headers {
-		parts[i] = h.Name + " " + h.Origin
+		parts[i] = h.String()
 	}
 	return strings.Join(parts, ", ")
 }

@@ -11,10 +11,24 @@ import (
 
 // A Header is one that a route sets or removes.
 type Header struct {
-	Name   string                 // in canonical form
-	Value  func() (string, error) // as it is now; nil removes the header
-	Origin string                 // for people, as in "from $API_KEY"; never the value
-	Secret bool                   // it is kept out of the file, so it is taken for a credential
+	Name   string // in canonical form
+	Remove bool
+
+	// The value is Text, and after it what Secret returns at the time, unless that is nil.
+	Text   string
+	Secret func() (string, error)
+	From   string // the variable or file of Secret
+}
+
+// String never shows the value, since Text may be a secret too.
+func (h Header) String() string {
+	switch {
+	case h.Remove:
+		return h.Name + " removed"
+	case h.Secret != nil:
+		return h.Name + " from " + h.From
+	}
+	return h.Name + " set"
 }
 
 // Is reports whether a server could take name for h. Those in the CGI tradition read an
@@ -37,12 +51,14 @@ func (r *Route) withHeaders(req *http.Request) (*http.Request, error) {
 	for _, h := range r.Headers {
 		switch {
 		case req.Method == http.MethodTrace: // its answer repeats the headers to whoever asked
-		case h.Value != nil:
-			value, err := h.Value()
+		case h.Secret != nil:
+			secret, err := h.Secret()
 			if err != nil {
 				return nil, err
 			}
-			header[h.Name] = []string{value}
+			header[h.Name] = []string{h.Text + secret}
+		case !h.Remove:
+			header[h.Name] = []string{h.Text}
 		case h.Name == "User-Agent":
 			header[h.Name] = []string{""} // or net/http sends its own
 		}
@@ -70,7 +86,7 @@ func (r *Route) Charged(req *http.Request) *http.Request {
 	}
 	const known = "Api-Key" // flow control cannot know every name for one
 	for _, h := range r.Headers {
-		if h.Secret {
+		if h.Secret != nil {
 			out.Header[known] = slices.Concat(out.Header[known], out.Header[h.Name])
 		}
 	}

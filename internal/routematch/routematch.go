@@ -40,7 +40,7 @@ func (r Rule) Check() error {
 func (r Rule) Matches(req *http.Request) bool {
 	return (len(r.Methods) == 0 || method.Listed(r.Methods, req.Method)) &&
 		(r.Host == "" || r.matchesHost(req)) &&
-		r.matchesPath(req.URL.Path)
+		(r.PathPrefix == "" || r.matchesPath(path.Clean(req.URL.Path)))
 }
 
 func (r Rule) matchesHost(req *http.Request) bool {
@@ -58,12 +58,16 @@ func (r Rule) matchesHost(req *http.Request) bool {
 	return strings.EqualFold(name, pattern)
 }
 
-func (r Rule) matchesPath(p string) bool {
+func (r Rule) matchesPath(cleaned string) bool {
 	prefix := strings.TrimSuffix(r.PathPrefix, "/")
 	if prefix == "" {
 		return true
 	}
-	rest, rooted := strings.CutPrefix(path.Clean(p), "/")
+	if !strings.Contains(prefix, "{") {
+		rest, ok := strings.CutPrefix(cleaned, prefix)
+		return ok && (rest == "" || rest[0] == '/')
+	}
+	rest, rooted := strings.CutPrefix(cleaned, "/")
 	for want := range strings.SplitSeq(prefix[1:], "/") {
 		var segment string
 		if segment, rest, _ = strings.Cut(rest, "/"); segment != want && (segment == "" || !IsPlaceholder(want)) {
@@ -115,14 +119,18 @@ func (r Rule) takesNameOf(other Rule) bool {
 
 // Earlier is the rules that come before another. Its zero value has none.
 type Earlier struct {
-	byName map[string][]Rule // under "" those with no host or a wildcard, which any rule may meet
+	rules map[group][]Rule
 }
+
+// A group is the rules for one host name and method. An empty name is for those with no host or a
+// wildcard, and an empty method for those that take all.
+type group struct{ name, method string }
 
 // Add puts r after the others. If those take every request that r matches, it returns one of them.
 func (e *Earlier) Add(r Rule) (taker Rule, shadowed bool) {
 	// The probe is the least particular request that r matches: where r leaves the host,
 	// port, method or a segment open, it has one that no rule can name.
-	probe := &http.Request{URL: &url.URL{Host: r.Host, Path: "/" + r.PathPrefix}}
+	probe := &http.Request{URL: &url.URL{Host: r.Host, Path: path.Clean("/" + r.PathPrefix)}}
 	name := strings.ToLower(strings.TrimSuffix(probe.URL.Hostname(), "."))
 	if probe.URL.Port() == "" {
 		probe.URL.Host += ":0"
@@ -130,18 +138,26 @@ func (e *Earlier) Add(r Rule) (taker Rule, shadowed bool) {
 	if strings.HasPrefix(name, "*") {
 		name = ""
 	}
-	methods := r.Methods
-	if len(methods) == 0 {
-		methods = []string{"*"}
+	takes := func(earlier Rule) bool {
+		taker = earlier
+		return earlier.matchesPath(probe.URL.Path) && (earlier.Host == "" || earlier.matchesHost(probe))
 	}
-	takes := func(earlier Rule) bool { taker = earlier; return earlier.Matches(probe) }
-	shadowed = !slices.ContainsFunc(methods, func(m string) bool {
-		probe.Method = m
-		return !slices.ContainsFunc(e.byName[name], takes) && !slices.ContainsFunc(e.byName[""], takes)
+	groups := []group{{name: name}}
+	if len(r.Methods) > 0 {
+		groups = groups[:0]
+		for _, m := range r.Methods {
+			groups = append(groups, group{name, strings.ToUpper(m)})
+		}
+	}
+	shadowed = !slices.ContainsFunc(groups, func(s group) bool {
+		wider := slices.Compact([]group{s, {name: s.name}, {method: s.method}, {}})
+		return !slices.ContainsFunc(wider, func(w group) bool { return slices.ContainsFunc(e.rules[w], takes) })
 	})
-	if e.byName == nil {
-		e.byName = map[string][]Rule{}
+	if e.rules == nil {
+		e.rules = map[group][]Rule{}
 	}
-	e.byName[name] = append(e.byName[name], r)
+	for _, s := range groups {
+		e.rules[s] = append(e.rules[s], r)
+	}
 	return taker, shadowed
 }

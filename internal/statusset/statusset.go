@@ -79,14 +79,14 @@ func (s *Set) codes() []int {
 
 // String returns the set in the form that Parse reads.
 func (s *Set) String() string {
-	var items []string
+	var text []byte
 	for _, code := range s.codes() {
 		switch {
 		case !s.Has(code - 1):
-			items = append(items, strconv.Itoa(code))
+			text = strconv.AppendInt(append(text, ", "...), int64(code), 10)
 		case !s.Has(code + 1):
-			items[len(items)-1] += "-" + strconv.Itoa(code)
+			text = strconv.AppendInt(append(text, '-'), int64(code), 10)
 		}
 	}
-	return strings.Join(items, ", ")
+	return strings.TrimPrefix(string(text), ", ")
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/rebound/rebound/internal/cli/exit"
 	"github.com/rebound/rebound/internal/cli/request"
 	"github.com/rebound/rebound/internal/hostkey"
+	"github.com/rebound/rebound/internal/method"
 	"github.com/rebound/rebound/internal/redact"
 	"github.com/rebound/rebound/internal/urlpath"
 )
@@ -40,6 +41,8 @@ func NewCommand() *cobra.Command {
 request, it shows every setting and where it came from, whether the request would
 be repeated, and how long its attempts and waits can take.
 
+It needs no secret or certificate to be present, and shows no header's value.
+
 A URL that is only a path stands for a request to "rebound proxy".`,
 		Example: `  rebound explain --config rebound.yaml
   rebound explain --config rebound.yaml POST /orders -H 'Idempotency-Key: 7'
@@ -55,9 +58,7 @@ A URL that is only a path stands for a request to "rebound proxy".`,
 			e.routes = e.file.Routes()
 			if len(args) == 0 {
 				fmt.Fprintf(&e.out, "%s is valid.\n", redact.Printable(path))
-				if err := e.file.CheckGateway(); err != nil {
-					fmt.Fprintf(&e.out, "rebound proxy could not serve it: %v.\n", err)
-				}
+				e.checkGateway()
 				err = e.everyRoute()
 			} else {
 				err = e.oneRequest(cmd, &described, args)
@@ -84,6 +85,16 @@ type explainer struct {
 	out      bytes.Buffer
 }
 
+// checkGateway only warns, since the file may be for clients, or for another machine.
+func (e *explainer) checkGateway() {
+	if err := e.file.CheckGateway(); err != nil {
+		fmt.Fprintln(&e.out, "Warning: rebound proxy could not serve it here:")
+		for line := range strings.SplitSeq(err.Error(), "\n") {
+			fmt.Fprintf(&e.out, "  %s\n", line)
+		}
+	}
+}
+
 func (e *explainer) everyRoute() error {
 	const mostMethods = 9 // as many as HTTP itself has
 	typical := []*http.Request{{Method: http.MethodGet}, {Method: http.MethodPost}}
@@ -92,8 +103,8 @@ func (e *explainer) everyRoute() error {
 		title, requests := "Route "+describeRoute(&r), typical
 		if len(r.Match.Methods) > 0 {
 			requests = nil
-			for _, method := range r.Match.Methods[:min(len(r.Match.Methods), mostMethods)] {
-				requests = append(requests, &http.Request{Method: method})
+			for _, name := range r.Match.Methods[:min(len(r.Match.Methods), mostMethods)] {
+				requests = append(requests, &http.Request{Method: name})
 			}
 		}
 		if len(r.Match.Methods) > mostMethods {
@@ -213,7 +224,12 @@ func describeRoute(r *config.Route) string {
 func (e *explainer) section(title string, r *config.Route, requests ...*http.Request) error {
 	var plans []rebound.Plan
 	transport := rebound.NewTransport(nil, e.file.RouteOptions(r)...)
-	for _, req := range requests {
+	idempotent := func(req *http.Request) bool { return method.Idempotent(req.Method) }
+	for i, req := range requests {
+		if first := slices.IndexFunc(requests, idempotent); idempotent(req) && first < i {
+			plans = append(plans, plans[first]) // no setting tells them apart
+			continue
+		}
 		req.URL = cmp.Or(req.URL, &url.URL{})
 		plan, err := transport.Explain(req)
 		if err != nil {
@@ -225,7 +241,7 @@ func (e *explainer) section(title string, r *config.Route, requests ...*http.Req
 	fmt.Fprintf(&e.out, "\n%s\n\n", title)
 	var w waits
 	w.shortest, w.longest = e.file.BackoffRange(r)
-	writeSettings(&e.out, plans[0], w)
+	writeSettings(&e.out, append(plans[0].Settings, gatewaySettings(r)...), w)
 	fmt.Fprintln(&e.out)
 	attempts := 1
 	for i, plan := range plans {
@@ -255,11 +271,25 @@ func hasGuard(plan rebound.Plan, stage rebound.Stage) bool {
 	return slices.ContainsFunc(plan.Guards, func(g rebound.Guard) bool { return g.Stage() == stage })
 }
 
-func writeSettings(w io.Writer, plan rebound.Plan, backoff waits) {
+// gatewaySettings returns those keys of r that only the gateway reads. r may be nil.
+func gatewaySettings(r *config.Route) []rebound.Setting {
+	if r == nil || !r.HasEndpoints {
+		return nil
+	}
+	setting := func(name string, on bool) rebound.Setting {
+		if on {
+			return rebound.Setting{Name: name, Level: "route", Value: "on, in rebound proxy"}
+		}
+		return rebound.Setting{Name: name, Level: "default", Value: "off"}
+	}
+	return []rebound.Setting{setting("h2c", r.H2C), setting("preserve_host", r.PreserveHost), setting("trust_idempotency_key", r.TrustIdempotencyKey)}
+}
+
+func writeSettings(w io.Writer, settings []rebound.Setting, backoff waits) {
 	levels := map[string]string{"default": "built in", "transport": "defaults", "route": "route", "override": "its host"}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "  SETTING\tFROM\tVALUE")
-	for _, s := range plan.Settings {
+	for _, s := range settings {
 		switch s.Name {
 		case "strategy", "trace": // no file can set them
 			continue
