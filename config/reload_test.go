@@ -155,7 +155,7 @@ func TestAReloadDoesNotHoldOnToTheFileBefore(t *testing.T) {
 	f := dir.load(text)
 	first := weak.Make(guardAt(t, f, "http://api/", rebound.StageFailover).(*failover.Pool))
 
-	f = dir.reload(f, strings.Replace(text, "http://a", "http://b", 1))
+	f = dir.reload(f, "%s", strings.Replace(text, "http://a", "http://b", 1))
 	runtime.GC()
 
 	assert.Nil(t, first.Value())
