@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/guardtest"
 	"github.com/rebound/rebound/internal/h2test"
 )
 
@@ -157,28 +158,27 @@ func TestABlankKeyDoesNotLetNetHTTPResendAPost(t *testing.T) {
 }
 
 func TestOverHTTP2APostIsResentOnlyIfTheServerDidNotProcessIt(t *testing.T) {
-	t.Parallel()
+	post := func(t *testing.T, srv *h2test.Server) result {
+		return do(clientOn(srv.Pool), request(t, "POST", srv.URL, strings.NewReader("pay")))
+	}
 	for _, fault := range h2test.Faults {
 		t.Run(fault.Name, func(t *testing.T) {
-			t.Parallel()
-			post := func(faults int) (result, int) {
-				srv := h2test.Start(t, fault, faults)
-				r := do(clientOn(srv.Pool), request(t, "POST", srv.URL, strings.NewReader("pay")))
-				return r, srv.Requests()
-			}
-
-			r, sent := post(1)
+			srv := h2test.Start(t, fault, 1)
+			r := post(t, srv)
 			if !fault.Unprocessed {
 				r.fails(t, 1, rebound.ReasonUnsafe)
-				assert.Equal(t, 1, sent)
+				assert.Equal(t, 1, srv.Requests())
 				return
 			}
 			r.is(t, 200, 1, rebound.ReasonAnswered)
 			assert.Equal(t, "pay", r.body)
 
-			r, sent = post(100)
-			r.fails(t, 1, rebound.ReasonUnsafe)
-			assert.Equal(t, 5, sent)
+			// Not in parallel: the answers of another test's host could earn it more resends.
+			guardtest.Bubble(t, "for good", func(t *testing.T) {
+				srv := h2test.StartInMemory(t, fault, 100)
+				post(t, srv).fails(t, 1, rebound.ReasonUnsafe)
+				assert.Equal(t, 5, srv.Requests())
+			})
 		})
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/guardtest"
 	"github.com/rebound/rebound/internal/h2test"
 	"github.com/rebound/rebound/internal/testenv"
 )
@@ -170,11 +171,9 @@ func TestOverHTTP1APostWithNoBodyLooksAsItDoesWithoutRebound(t *testing.T) {
 }
 
 func TestWhatAServerDidNotProcessWasNeverSent(t *testing.T) {
-	t.Parallel()
 	for _, fault := range h2test.Faults {
-		t.Run(fault.Name, func(t *testing.T) {
-			t.Parallel()
-			srv := h2test.Start(t, fault, 6) // more than are resent within one attempt
+		guardtest.Bubble(t, fault.Name, func(t *testing.T) {
+			srv := h2test.StartInMemory(t, fault, 6) // more than are resent within one attempt
 
 			r := do(clientOn(srv.Pool, rebound.AllowWhen(rebound.NeverSent)), request(t, "POST", srv.URL, streamOf("pay")))
 
@@ -268,24 +267,30 @@ func TestWhatIsTurnedAwayIsResentWhateverMadeItsBody(t *testing.T) {
 }
 
 func TestAStreamIsNotLostToAConnectionThatGoesOutOfUseAsItIsChosen(t *testing.T) {
-	srv := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { _, _ = io.Copy(w, req.Body) }))
-	srv.EnableHTTP2 = true
-	srv.StartTLS()
-	t.Cleanup(srv.Close)
-	client := clientOn(srv.Client().Transport)
-	require.NoError(t, get(t, client, srv.URL).err)
+	for name, warm := range map[string]bool{"to a known host": true, "as the first request": false} {
+		t.Run(name, func(t *testing.T) {
+			srv := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { _, _ = io.Copy(w, req.Body) }))
+			srv.EnableHTTP2 = true
+			srv.StartTLS()
+			t.Cleanup(srv.Close)
+			client := clientOn(srv.Client().Transport)
+			if warm {
+				require.NoError(t, get(t, client, srv.URL).err)
+			}
 
-	// The POST has chosen the connection, and another request makes itself the last on it.
-	retire := sync.OnceFunc(func() {
-		last := request(t, "GET", srv.URL, nil)
-		last.Close = true
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		do(client, last.WithContext(ctx))
-	})
-	ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { retire() }})
-	r := do(client, request(t, "POST", srv.URL, streamOf("pay")).WithContext(ctx))
+			// The POST has chosen the connection, and another request makes itself the last on it.
+			retire := sync.OnceFunc(func() {
+				last := request(t, "GET", srv.URL, nil)
+				last.Close = true
+				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+				defer cancel()
+				do(client, last.WithContext(ctx))
+			})
+			ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { retire() }})
+			r := do(client, request(t, "POST", srv.URL, streamOf("pay")).WithContext(ctx))
 
-	require.NoError(t, r.err)
-	assert.Equal(t, "pay", r.body)
+			require.NoError(t, r.err)
+			assert.Equal(t, "pay", r.body)
+		})
+	}
 }

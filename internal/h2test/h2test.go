@@ -3,6 +3,8 @@
 package h2test
 
 import (
+	"bufio"
+	"context"
 	"crypto/tls"
 	"encoding/binary"
 	"io"
@@ -80,9 +82,7 @@ func StartCleartext(tb testing.TB, fault Fault, n int) *Server {
 	if err != nil {
 		tb.Fatal(err)
 	}
-	s := &Server{fault: fault, URL: "http://" + listener.Addr().String(), Pool: &http.Transport{Protocols: new(http.Protocols)}}
-	s.Pool.Protocols.SetUnencryptedHTTP2(true)
-	s.FailNext(n)
+	s := newCleartext(fault, n, listener.Addr().String())
 	var serving sync.WaitGroup
 	var conns []net.Conn
 	accepting := make(chan struct{})
@@ -104,6 +104,25 @@ func StartCleartext(tb testing.TB, fault Fault, n int) *Server {
 	return s
 }
 
+// StartInMemory is [StartCleartext] with no socket, for the virtual time of testing/synctest.
+func StartInMemory(tb testing.TB, fault Fault, n int) *Server {
+	s := newCleartext(fault, n, "server.test")
+	s.Pool.DialContext = func(context.Context, string, string) (net.Conn, error) {
+		client, server := net.Pipe()
+		tb.Cleanup(func() { _ = server.Close() })
+		go s.serve(server)
+		return client, nil
+	}
+	return s
+}
+
+func newCleartext(fault Fault, n int, host string) *Server {
+	s := &Server{fault: fault, URL: "http://" + host, Pool: &http.Transport{Protocols: new(http.Protocols)}}
+	s.Pool.Protocols.SetUnencryptedHTTP2(true)
+	s.FailNext(n)
+	return s
+}
+
 // FailNext makes the next n requests meet the fault.
 func (s *Server) FailNext(n int) { s.faults.Store(int32(n)) }
 
@@ -111,16 +130,18 @@ func (s *Server) FailNext(n int) { s.faults.Store(int32(n)) }
 func (s *Server) Requests() int { return int(s.requests.Load()) }
 
 func (s *Server) serve(conn net.Conn) {
-	_, _ = io.CopyN(io.Discard, conn, int64(len(preface)))
+	// A pipe has no buffer, so the server takes in a whole write, and reads on while it answers.
+	in := bufio.NewReader(conn)
+	_, _ = in.Discard(len(preface))
 	writeFrame(conn, frameSettings, 0, 0, nil)
 	bodies := map[uint32][]byte{}
 	for {
 		var head [9]byte
-		if _, err := io.ReadFull(conn, head[:]); err != nil {
+		if _, err := io.ReadFull(in, head[:]); err != nil {
 			return
 		}
 		payload := make([]byte, binary.BigEndian.Uint32(head[:])>>8)
-		if _, err := io.ReadFull(conn, payload); err != nil {
+		if _, err := io.ReadFull(in, payload); err != nil {
 			return
 		}
 		frame, flags, stream := head[3], head[4], binary.BigEndian.Uint32(head[5:])
@@ -128,7 +149,7 @@ func (s *Server) serve(conn net.Conn) {
 			bodies[stream] = append(bodies[stream], payload...)
 		}
 		if frame <= frameHeaders && flags&flagEndStream != 0 {
-			s.answer(conn, stream, bodies[stream])
+			go s.answer(conn, stream, bodies[stream])
 			delete(bodies, stream)
 		}
 	}

@@ -54,12 +54,13 @@ type Sender struct {
 
 // NeedsUpload reports whether req could be lost without an Upload. An HTTP/2 connection may
 // go out of use just as it is chosen, and net/http then closes the stream that it has not read.
+// A host with TLS that has yet to answer may turn out to speak HTTP/2.
 func (s *Sender) NeedsUpload(req *http.Request) bool {
 	if req.GetBody != nil || !replay.Has(req) {
 		return false
 	}
-	major, _ := s.Hosts.Version(req.URL)
-	return major == 2
+	major, answered := s.Hosts.Version(req.URL)
+	return major == 2 || !answered && req.URL.Scheme == "https"
 }
 
 // Send returns a response with a body, or an error. unsent says that no server can
