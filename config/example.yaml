@@ -1,4 +1,5 @@
 # A configuration for rebound that shows every key. Every key is optional.
+# Those that need a secret or a certificate on the machine are in comments.
 # Check a file, and see what it does:  rebound explain --config example.yaml
 
 # Each key under defaults may also stand in a route, and there changes only what
@@ -60,6 +61,9 @@ routes:
     failover: {retries_same_server: 1, retries_next_server: 1}   # 4 attempts
     breaker: {slow_call: 2s, slow_rate: 50%}
     hedge: {delay: 20ms, percentile: 95%, max_share: 5%, writes: false}
+    routes:                         # some of its requests, with settings of their own
+      - match: {path_prefix: "/orders/{id}/export"}
+        attempt_timeout: 1m
 
   - name: pay
     match: {path_prefix: /pay, methods: [POST]}
@@ -68,7 +72,13 @@ routes:
       - {url: "https://pay-b.example.com/v2"}
       - {url: "https://pay-reserve.example.com/v2", priority: 1}
       - {url: "https://pay-old.example.com/v2", weight: 0}       # draining
-    max_attempts: 1
+    max_attempts: 2
+    trust_idempotency_key: true     # the gateway may repeat a POST that has its client's key
+    headers:                        # sent to these endpoints and nowhere else
+      X-Api-Version: 2026-03-01
+      Cookie: null                  # removed
+      # Authorization: {env: PAY_TOKEN, prefix: Bearer}
+      # X-Signing-Key: {file: /run/secrets/pay}
     breaker: off
     bulkhead: {max_in_flight: 20, max_queue: 100, max_wait: 1s, adaptive: true}
 
@@ -76,6 +86,7 @@ routes:
     match: {host: search.internal}
     srv: {url: "http://_search._tcp.example.com", domain: example.com}
     h2c: true
+    preserve_host: true             # the gateway passes on its client's Host header
     failover: {refresh_every: 10s}
     fallback:
       status: 200
@@ -86,6 +97,11 @@ routes:
   - name: stock
     match: {path_prefix: /stock}
     dns: {url: "https://stock.shop.svc.cluster.local:8443"}
+    tls:
+      server_name: stock.internal   # the name in the certificate, if it is another
+      # ca: certs/ca.pem            # from the folder of this file
+      # cert: certs/client.pem
+      # key: certs/client.key
     failover:
       health_check: {path: /healthz, every: 2s, timeout: 2s, unhealthy_after: 2}
 

@@ -8,12 +8,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,6 +22,7 @@ import (
 	"github.com/rebound/rebound/internal/cli/exit"
 	"github.com/rebound/rebound/internal/cli/request"
 	"github.com/rebound/rebound/internal/hostkey"
+	"github.com/rebound/rebound/internal/idemkey"
 	"github.com/rebound/rebound/internal/method"
 	"github.com/rebound/rebound/internal/redact"
 	"github.com/rebound/rebound/internal/urlpath"
@@ -146,13 +145,27 @@ func (e *explainer) toGateway(req *http.Request) error {
 	case !r.HasEndpoints:
 		fmt.Fprintf(&e.out, "%s gets 404 from rebound proxy: it %s. For a client's request, give a whole URL.\n", subject, takes(r))
 	default:
-		return e.section(subject+" "+takes(r), r, req)
+		return e.section(subject+" "+takes(r), r, asProxied(req, r))
 	}
 	return nil
 }
 
+// asProxied returns req as the gateway gives it to the transport of r.
+func asProxied(req *http.Request, r *config.Route) *http.Request {
+	if r.TrustIdempotencyKey {
+		return req.WithContext(context.Background())
+	}
+	return req.WithContext(idemkey.Distrust(context.Background()))
+}
+
+// hasIgnoredKey reports whether req would be safe to repeat if its key were trusted.
+func hasIgnoredKey(req *http.Request) bool {
+	_, keyed := idemkey.Find(req.Header)
+	return keyed && !idemkey.Permits(req) && !method.Idempotent(req.Method)
+}
+
 // toURL tells two stories if the gateway would send req to endpoints that a client
-// would not send it to.
+// would not send it to, or would ignore its key.
 func (e *explainer) toURL(req *http.Request) error {
 	plan, err := rebound.NewTransport(nil, e.file.Options()...).Explain(req)
 	if err != nil {
@@ -164,16 +177,19 @@ func (e *explainer) toURL(req *http.Request) error {
 		(!hasGuard(plan, rebound.StageFailover) || isOtherHost(req.URL, direct.Match.Host))
 	if passesBy {
 		story += ", but goes to its own host and not to the endpoints"
+		if slices.ContainsFunc(plan.Settings, func(s rebound.Setting) bool { return s.Name == "headers" || s.Name == "tls" }) {
+			story += " (headers and tls apply only if that is one of them)"
+		}
 		req = req.WithContext(rebound.Override(req.Context(), rebound.WithoutGuard(rebound.StageFailover)))
 	}
 
 	subject := req.Method + " " + redact.URL(req.URL)
 	proxied, _ := e.gatewayRoute(req)
-	if proxied == nil || !proxied.HasEndpoints || proxied == direct && !passesBy {
+	if proxied == nil || !proxied.HasEndpoints || proxied == direct && !passesBy && !hasIgnoredKey(asProxied(req, proxied)) {
 		return e.section(subject+" "+story, direct, req)
 	}
 	return errors.Join(
-		e.section("Through rebound proxy, "+subject+" "+takes(proxied), proxied, req.WithContext(context.Background())),
+		e.section("Through rebound proxy, "+subject+" "+takes(proxied), proxied, asProxied(req, proxied)),
 		e.section("From a client or rebound fetch, the same request "+story, direct, req))
 }
 
@@ -218,85 +234,4 @@ func describeRoute(r *config.Route) string {
 		text += ", no endpoints"
 	}
 	return redact.Printable(text + ")")
-}
-
-// section explains requests on route r, or on none. They differ only in their method.
-func (e *explainer) section(title string, r *config.Route, requests ...*http.Request) error {
-	var plans []rebound.Plan
-	transport := rebound.NewTransport(nil, e.file.RouteOptions(r)...)
-	idempotent := func(req *http.Request) bool { return method.Idempotent(req.Method) }
-	for i, req := range requests {
-		if first := slices.IndexFunc(requests, idempotent); idempotent(req) && first < i {
-			plans = append(plans, plans[first]) // no setting tells them apart
-			continue
-		}
-		req.URL = cmp.Or(req.URL, &url.URL{})
-		plan, err := transport.Explain(req)
-		if err != nil {
-			return err
-		}
-		plans = append(plans, plan)
-	}
-
-	fmt.Fprintf(&e.out, "\n%s\n\n", title)
-	var w waits
-	w.shortest, w.longest = e.file.BackoffRange(r)
-	writeSettings(&e.out, append(plans[0].Settings, gatewaySettings(r)...), w)
-	fmt.Fprintln(&e.out)
-	attempts := 1
-	for i, plan := range plans {
-		fmt.Fprintf(&e.out, "  %s %s.\n", requests[i].Method, verdict(plan))
-		if plan.Repeatable || plan.AllowsSome {
-			attempts = plan.MaxAttempts
-		}
-	}
-	fmt.Fprintln(&e.out)
-	newTimeline(plans[0], w, attempts, e.deadline).write(&e.out)
-	return nil
-}
-
-func verdict(plan rebound.Plan) string {
-	switch {
-	case plan.MaxAttempts == 1:
-		return "is not repeated: max_attempts is 1"
-	case plan.Repeatable:
-		return "is repeated after a transient failure: " + plan.Why
-	case plan.AllowsSome:
-		return "is not freely repeated: " + plan.Why
-	}
-	return "is not repeated: " + plan.Why
-}
-
-func hasGuard(plan rebound.Plan, stage rebound.Stage) bool {
-	return slices.ContainsFunc(plan.Guards, func(g rebound.Guard) bool { return g.Stage() == stage })
-}
-
-// gatewaySettings returns those keys of r that only the gateway reads. r may be nil.
-func gatewaySettings(r *config.Route) []rebound.Setting {
-	if r == nil || !r.HasEndpoints {
-		return nil
-	}
-	setting := func(name string, on bool) rebound.Setting {
-		if on {
-			return rebound.Setting{Name: name, Level: "route", Value: "on, in rebound proxy"}
-		}
-		return rebound.Setting{Name: name, Level: "default", Value: "off"}
-	}
-	return []rebound.Setting{setting("h2c", r.H2C), setting("preserve_host", r.PreserveHost), setting("trust_idempotency_key", r.TrustIdempotencyKey)}
-}
-
-func writeSettings(w io.Writer, settings []rebound.Setting, backoff waits) {
-	levels := map[string]string{"default": "built in", "transport": "defaults", "route": "route", "override": "its host"}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "  SETTING\tFROM\tVALUE")
-	for _, s := range settings {
-		switch s.Name {
-		case "strategy", "trace": // no file can set them
-			continue
-		case "backoff":
-			s.Value = backoff.String()
-		}
-		fmt.Fprintf(table, "  %s\t%s\t%s\n", s.Name, levels[s.Level], redact.Printable(s.Value))
-	}
-	_ = table.Flush()
 }

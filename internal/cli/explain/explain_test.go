@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -56,10 +57,38 @@ func TestExplainShowsEveryRouteWithItsLevelsAndTimeline(t *testing.T) {
 	assert.Contains(t, sections[2], "GET is not repeated: max_attempts is 1")
 }
 
+func TestExplainTrustsAKeyWhereTheGatewayWould(t *testing.T) {
+	const file = `routes: [{match: {host: a.test}, endpoints: "http://b.test", trust_idempotency_key: %v}]`
+	keyed := []string{"POST", "http://a.test/", "-H", "Idempotency-Key: 7"}
+
+	assert.Regexp(t, `^POST .* trust_idempotency_key route on.* POST is repeated`, explainText(t, fmt.Sprintf(file, true), keyed...))
+	assert.Regexp(t, `^Through rebound proxy, .* POST is not repeated.* From a client .* POST is repeated`, explainText(t, fmt.Sprintf(file, false), keyed...))
+}
+
+func TestExplainShowsWhereSecretsComeFromAndNeedsNone(t *testing.T) {
+	t.Setenv("PRESENT", "hunter2")
+	got := explainText(t, `
+routes:
+  - endpoints: https://a.test
+    headers: {A: {env: PRESENT}, B: hunter2, C: null, D: {env: NOT_SET_ANYWHERE}}
+    tls: {ca: missing.pem, server_name: b.test}
+    preserve_host: true`)
+
+	assert.Contains(t, got, "headers route A from $PRESENT, B set, C removed, D from $NOT_SET_ANYWHERE")
+	assert.Regexp(t, `tls route ca \S+missing.pem, server_name b.test .* preserve_host route on`, got)
+	assert.Regexp(t, `is valid. Warning: rebound proxy could not serve it here: .*c.yaml:4: .*NOT_SET_ANYWHERE is not set .*c.yaml:5: .*missing.pem`, got)
+	assert.NotContains(t, got, "hunter2")
+}
+
+func TestExplainSaysWhenTheProxyHasNowhereToSendARequest(t *testing.T) {
+	assert.Contains(t, explainText(t, ""), "rebound proxy could not serve it here: no route has endpoints")
+	assert.NotContains(t, explainText(t, shopConfig), "could not serve")
+}
+
 func TestExplainOneRequest(t *testing.T) {
 	for command, want := range map[string]string{
 		"post /orders/7":                      `^POST /orders/7 takes route orders .* POST is not repeated: .* Worst case: 2s`,
-		"POST /orders -H Idempotency-Key:7":   `it has an idempotency key.* Worst case: 6.01s`,
+		"POST /orders -H Idempotency-Key:7":   `POST is not repeated: .* trust_idempotency_key: true.* Worst case: 2s`,
 		"/orders/../pay":                      `takes route pay`,
 		"GET /nothing":                        `^GET /nothing gets 404`,
 		"GET /orders/..%2Fpay":                `gets 400`,
