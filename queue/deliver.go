@@ -51,12 +51,12 @@ type Result struct {
 
 // deliver tries e once, tells the handler, and returns what is to be stored.
 // When ctx ends the try is abandoned, and does not count.
-func (q *Queue) deliver(ctx context.Context, e Entry) Progress {
+func (q *Queue) deliver(ctx context.Context, e Entry) (next Progress, answered bool) {
 	r, err := decode(e.Request)
 	if err != nil {
 		e.Progress = Progress{State: Dead, Deliveries: e.Deliveries, Error: errorText(err)}
 		q.cfg.OnResult(ctx, Result{Item: describe(e, nil), Err: err})
-		return e.Progress
+		return e.Progress, false
 	}
 
 	attempt, cancel := context.WithTimeout(ctx, q.cfg.Timeout)
@@ -64,7 +64,7 @@ func (q *Queue) deliver(ctx context.Context, e Entry) Progress {
 	resp, end, err := q.send(rebound.Override(attempt, oneDelivery...), r)
 	if err != nil && ctx.Err() != nil {
 		e.Due = time.Now() // the stored time may be that of a clock which has since been set back
-		return e.Progress
+		return e.Progress, false
 	}
 	before := e.Deliveries
 	e.Progress = q.judge(e.Progress, time.Since(e.Added), end)
@@ -77,7 +77,7 @@ func (q *Queue) deliver(ctx context.Context, e Entry) Progress {
 		_, _ = io.CopyN(io.Discard, resp.Body, maxDrain)
 		_ = resp.Body.Close()
 	}
-	return e.Progress
+	return e.Progress, resp != nil
 }
 
 // send makes one call, and also returns how it ended.
@@ -85,7 +85,8 @@ func (q *Queue) send(ctx context.Context, r *request) (*http.Response, ending, e
 	var end ending
 	var answer atomic.Pointer[rebound.Attempt] // hedges end side by side
 	answer.Store(new(rebound.Attempt))
-	resp, err := q.client.Do(r.build(rebound.Override(ctx, rebound.WithListener(rebound.Listener{
+	client := http.Client{Transport: soundLocations{q.transport.Load()}, CheckRedirect: checkRedirect}
+	resp, err := client.Do(r.build(rebound.Override(ctx, rebound.WithListener(rebound.Listener{
 		OnAttempt: func(_ context.Context, a rebound.Attempt) {
 			if a.Outcome == rebound.OutcomeAnswered {
 				answer.Store(&a)

@@ -33,6 +33,9 @@ var (
 	ErrTooLarge = errors.New("the request is too large")
 )
 
+// ErrStore is in the error when a request was accepted, and the store failed.
+var ErrStore = errors.New("cannot store the request")
+
 // Enqueue stores req for delivery, and returns its id once it is on disk. It reads
 // and closes the body. The context of req limits the wait, and an Override in it
 // can give the permission to repeat or ask for a key; nothing else of it is kept.
@@ -45,6 +48,38 @@ func (q *Queue) Enqueue(req *http.Request) (id string, err error) {
 		return "", err
 	}
 	return q.add(req.Context(), r, Progress{State: Pending, Due: time.Now()})
+}
+
+// EnqueueAll is [Queue.Enqueue] for many requests, which it stores in order and far
+// faster. It holds them all in memory, so give it some hundreds at a time. The wait
+// is limited by ctx alone.
+//
+// It stops at the first request that it refuses, which is reqs[len(ids)]: those
+// before it are stored, and the rest are not. An error that has [ErrStore] in it is
+// no refusal, and then any of the rest may have been stored all the same.
+func (q *Queue) EnqueueAll(ctx context.Context, reqs []*http.Request) (ids []string, err error) {
+	var entries []Entry
+	for _, req := range reqs {
+		var r *request
+		if err != nil {
+			closeBody(req)
+		} else if r, err = q.accept(req); err == nil {
+			e := newEntry(r, Progress{State: Pending, Due: time.Now()})
+			entries, ids = append(entries, e), append(ids, e.ID)
+		}
+	}
+	if batch, ok := q.store.(BatchAdder); ok && len(entries) > 0 {
+		if err := batch.AddAll(ctx, entries); err != nil {
+			return nil, storeFailure(err)
+		}
+		return ids, err
+	}
+	for i, e := range entries {
+		if err := q.store.Add(ctx, e); err != nil {
+			return ids[:i], storeFailure(err)
+		}
+	}
+	return ids, err
 }
 
 // Do sends req now, with the transport's usual retries, and enqueues it with the
@@ -76,20 +111,30 @@ func (q *Queue) Do(req *http.Request) (resp *http.Response, id string, err error
 }
 
 func (q *Queue) add(ctx context.Context, r *request, p Progress) (string, error) {
+	e := newEntry(r, p)
+	if err := q.store.Add(ctx, e); err != nil {
+		return "", storeFailure(err)
+	}
+	return e.ID, nil
+}
+
+func newEntry(r *request, p Progress) Entry {
 	// Version 7 ids sort by time, which keeps an index on them compact.
 	id := uuid.Must(uuid.NewV7()).String()
-	e := Entry{ID: id, Host: strings.ToLower(r.url.Host), Request: r.encode(), Added: time.Now(), Progress: p}
-	if err := q.store.Add(ctx, e); err != nil {
-		return "", fmt.Errorf("queue: cannot store the request: %w", err)
+	return Entry{ID: id, Host: strings.ToLower(r.url.Host), Request: r.encode(), Added: time.Now(), Progress: p}
+}
+
+func storeFailure(err error) error { return fmt.Errorf("queue: %w: %w", ErrStore, err) }
+
+func closeBody(req *http.Request) {
+	if req.Body != nil {
+		_ = req.Body.Close()
 	}
-	return id, nil
 }
 
 // accept returns a copy of req that is valid, whole and safe to repeat.
 func (q *Queue) accept(req *http.Request) (*request, error) {
-	if req.Body != nil {
-		defer req.Body.Close()
-	}
+	defer closeBody(req)
 	r := &request{method: cmp.Or(req.Method, http.MethodGet), url: req.URL, host: req.Host, header: req.Header.Clone()}
 	if r.header == nil {
 		r.header = http.Header{}
@@ -144,7 +189,7 @@ func (r *request) check() error {
 // permit asks the transport whether r may be repeated. Where the transport would
 // make a key for each call, it makes the one that all deliveries share.
 func (q *Queue) permit(ctx context.Context, r *request) error {
-	plan, err := q.cfg.Transport.Explain(r.build(ctx))
+	plan, err := q.transport.Load().Explain(r.build(ctx))
 	if err != nil {
 		return err
 	}

@@ -5,14 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"log/slog"
-	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/rebound/rebound"
-	"github.com/rebound/rebound/internal/idemkey"
-	"github.com/rebound/rebound/internal/redact"
 )
 
 const maxConcurrency = 10_000
@@ -34,10 +31,21 @@ type Config struct {
 	// Timeout limits one delivery. The default is a minute.
 	Timeout time.Duration
 
-	// Concurrency limits the deliveries of one worker at a time. A host gets
-	// another slot only while it has fewer than are free, so one that hangs fills
-	// half at most. The default is 64, and the limit 10,000.
+	// Concurrency limits the deliveries of one worker at a time, and so its sockets.
+	// The default is 2,048, and the limit 10,000. Their requests may also take no
+	// more than 1 GiB together.
+	//
+	// It is mostly room for hosts that hang, which need about one slot each. Once a
+	// host has been silent for a second it cannot have the last quarter, and one that
+	// has not been tried cannot have the last sixteenth. So with a value below the
+	// number of such hosts, they wait for each other's timeouts, and the rest wait
+	// too until a new worker has tried them.
 	Concurrency int
+
+	// PerHost limits the deliveries of one worker to one host at a time. Busy hosts
+	// share about twice as many. The default is 32, or half of Concurrency if that
+	// is set.
+	PerHost int
 
 	// OnResult is told the outcome of each try, from many goroutines. It runs
 	// before the outcome is stored, so a crash can repeat one but not hide it.
@@ -52,9 +60,9 @@ type Config struct {
 // needs no closing. Nothing is delivered until [Queue.Work] runs, in this process
 // or in another with the same store.
 type Queue struct {
-	store  Store
-	cfg    Config
-	client *http.Client
+	store     Store
+	cfg       Config
+	transport atomic.Pointer[rebound.Transport]
 }
 
 // New returns a queue on store, which remains the caller's to close.
@@ -68,6 +76,8 @@ func New(store Store, cfg Config) (*Queue, error) {
 		return nil, fmt.Errorf("queue: Timeout is %v, and cannot be negative", cfg.Timeout)
 	case cfg.Concurrency < 0 || cfg.Concurrency > maxConcurrency:
 		return nil, fmt.Errorf("queue: Concurrency is %d, and must be from 1 to %d", cfg.Concurrency, maxConcurrency)
+	case cfg.PerHost < 0 || cfg.PerHost > maxConcurrency:
+		return nil, fmt.Errorf("queue: PerHost is %d, and must be from 1 to %d", cfg.PerHost, maxConcurrency)
 	}
 	if cfg.Transport == nil {
 		cfg.Transport = rebound.NewTransport(rebound.NewPool())
@@ -80,74 +90,14 @@ func New(store Store, cfg Config) (*Queue, error) {
 	}
 	cfg.MaxDeliveries = cmp.Or(cfg.MaxDeliveries, 33)
 	cfg.Timeout = cmp.Or(cfg.Timeout, time.Minute)
-	cfg.Concurrency = cmp.Or(cfg.Concurrency, 64)
+	cfg.PerHost = cmp.Or(cfg.PerHost, (cfg.Concurrency+1)/2, 32)
+	cfg.Concurrency = cmp.Or(cfg.Concurrency, 2048)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
-	client := &http.Client{Transport: soundLocations{cfg.Transport}, CheckRedirect: checkRedirect}
-	return &Queue{store: store, cfg: cfg, client: client}, nil
+	q := &Queue{store: store, cfg: cfg}
+	q.SetTransport(cfg.Transport)
+	return q, nil
 }
 
-// An Item describes a request, and is fit to print: it holds no credentials, no
-// query string, no body and no header but the idempotency key.
-type Item struct {
-	ID     string    `json:"id"`
-	Method string    `json:"method"` // empty, like URL, if the record is unreadable
-	URL    string    `json:"url"`
-	Key    string    `json:"key,omitzero"`
-	Added  time.Time `json:"added"`
-	Progress
-}
-
-// describe returns the item for e, whose request is r, or nil if it is unreadable.
-func describe(e Entry, r *request) Item {
-	item := Item{ID: e.ID, Added: e.Added, Progress: e.Progress}
-	if r != nil {
-		item.Method, item.URL = r.method, redact.URL(r.url)
-		item.Key, _ = idemkey.Find(r.header)
-	}
-	return item
-}
-
-// List yields the requests that match f; all of them for the zero Filter. An
-// error ends the sequence. A record that cannot be read is an item whose Error
-// says so.
-func (q *Queue) List(ctx context.Context, f Filter) iter.Seq2[Item, error] {
-	return func(yield func(Item, error) bool) {
-		for e, err := range q.store.Entries(ctx, f) {
-			if err != nil {
-				yield(Item{}, err)
-				return
-			}
-			r, err := decode(e.Request)
-			if err != nil {
-				e.Error = redact.Error(err)
-			}
-			if !yield(describe(e, r), nil) {
-				return
-			}
-		}
-	}
-}
-
-var errNoFilter = errors.New("queue: the filter is empty; give ids or a state")
-
-// Retry gives the dead letters that match f a new start, with the same id and
-// key. It returns their ids; with an error, those done so far. The zero Filter
-// is refused, so that an empty list of ids does not stand for everything.
-func (q *Queue) Retry(ctx context.Context, f Filter) ([]string, error) {
-	switch {
-	case f.isZero():
-		return nil, errNoFilter
-	case f.State != "" && f.State != Dead:
-		return nil, nil
-	}
-	return q.store.Revive(ctx, f.IDs)
-}
-
-// Drop deletes the requests that match f, pending or dead. It returns ids and
-// refuses the zero Filter as [Queue.Retry] does.
-func (q *Queue) Drop(ctx context.Context, f Filter) ([]string, error) {
-	if f.isZero() {
-		return nil, errNoFilter
-	}
-	return q.store.Remove(ctx, f)
-}
+// SetTransport replaces [Config.Transport] with t, which must not be nil, as after
+// a change of configuration. Deliveries under way finish on the old one.
+func (q *Queue) SetTransport(t *rebound.Transport) { q.transport.Store(t) }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -13,6 +15,9 @@ var ErrFormat = errors.New("not a usable queue store")
 
 // A Store keeps entries durably, and knows nothing of HTTP. It is safe for
 // concurrent use, also by several processes. Package queuetest checks one.
+//
+// It may also be a [BatchAdder], an [Advancer] or a [Counter]. A [Filter] that it is
+// given has only IDs and State.
 type Store interface {
 	// Add returns nil only once e, which is pending, would survive a crash.
 	Add(ctx context.Context, e Entry) error
@@ -30,6 +35,26 @@ type Store interface {
 
 	// Remove deletes the entries that match f, and returns ids as Revive does.
 	Remove(ctx context.Context, f Filter) ([]string, error)
+}
+
+// A BatchAdder is a [Store] that adds many entries faster than one by one.
+type BatchAdder interface {
+	// AddAll adds the entries in order, and returns nil only once all of them would
+	// survive a crash.
+	AddAll(ctx context.Context, entries []Entry) error
+}
+
+// An Advancer is a [Store] that can end a wait early.
+type Advancer interface {
+	// Advance makes the pending entries with these ids due now; all of them if there
+	// are no ids. It does not change one that is claimed or is due already. It returns
+	// the ids of all that it found, also with an error.
+	Advance(ctx context.Context, ids []string) ([]string, error)
+}
+
+// A Counter is a [Store] that counts its entries faster than it can list them.
+type Counter interface {
+	Count(ctx context.Context) (Stats, error)
 }
 
 // An Entry is a request as a [Store] sees it.
@@ -72,9 +97,23 @@ const (
 type Filter struct {
 	IDs   []string
 	State State
+
+	// Hosts are written as in the URL, with the port if that has one, in any letter case.
+	Hosts []string
+
+	// Statuses are those of the last try. A request that has had no answer has 0.
+	Statuses []int
 }
 
-func (f Filter) isZero() bool { return len(f.IDs) == 0 && f.State == "" }
+func (f Filter) isZero() bool { return len(f.IDs) == 0 && f.State == "" && !f.hasHostOrStatus() }
+
+func (f Filter) hasHostOrStatus() bool { return len(f.Hosts) > 0 || len(f.Statuses) > 0 }
+
+func (f Filter) matchesHostAndStatus(e Entry) bool {
+	isHost := func(host string) bool { return strings.EqualFold(host, e.Host) }
+	return (len(f.Hosts) == 0 || slices.ContainsFunc(f.Hosts, isHost)) &&
+		(len(f.Statuses) == 0 || slices.Contains(f.Statuses, e.Status))
+}
 
 // A Consumer hands entries to one worker, which calls it from one goroutine.
 // After an error the worker closes it and starts another.

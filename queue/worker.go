@@ -3,7 +3,6 @@ package queue
 import (
 	"context"
 	"errors"
-	"maps"
 	"sync"
 	"time"
 
@@ -30,9 +29,10 @@ func (q *Queue) Work(ctx context.Context) error { return q.work(ctx, false) }
 func (q *Queue) Drain(ctx context.Context) error { return q.work(ctx, true) }
 
 func (q *Queue) work(ctx context.Context, untilEmpty bool) error {
+	slots := newSlots(q.cfg) // what they know of hosts outlasts a lost connection
 	for failures := 1; ; failures++ {
 		began := time.Now()
-		err := q.consume(ctx, untilEmpty)
+		err := q.consume(ctx, slots, untilEmpty)
 		switch {
 		case err == nil, errors.Is(err, ErrFormat):
 			return err
@@ -52,41 +52,32 @@ func (q *Queue) work(ctx context.Context, untilEmpty bool) error {
 }
 
 // consume works through one consumer, until it fails or the work is over.
-func (q *Queue) consume(ctx context.Context, untilEmpty bool) error {
+func (q *Queue) consume(ctx context.Context, slots *slots, untilEmpty bool) error {
 	consumer, err := q.store.Consume(ctx, q.cfg.Concurrency)
 	if err != nil {
 		return err
 	}
 	defer consumer.Close()
-	w := newWorker(ctx, q)
+	w := newWorker(ctx, q, slots)
 	defer w.stop()
 
 	poll := time.NewTicker(pollInterval)
 	defer poll.Stop()
 	for ctx.Err() == nil {
-		if w.slots.free > 0 {
-			claims, err := consumer.Claim(ctx, w.slots.clone().take)
-			if err != nil {
-				return err
-			}
-			for _, c := range claims {
-				w.start(c)
-			}
+		if err := w.fill(ctx, consumer); err != nil {
+			return err
 		}
-		if untilEmpty && w.slots.free == q.cfg.Concurrency {
+		if untilEmpty && len(slots.taken) == 0 {
 			if empty, err := consumer.Empty(ctx); empty || err != nil {
 				return err
 			}
 		}
 		select {
-		case host := <-w.done:
-			w.slots.release(host)
+		case done := <-w.done:
+			slots.release(done)
 		case <-consumer.Ready():
 		case <-poll.C:
 		case <-ctx.Done():
-		}
-		for len(w.done) > 0 {
-			w.slots.release(<-w.done)
 		}
 	}
 	return ctx.Err()
@@ -97,26 +88,54 @@ type worker struct {
 	queue   *Queue
 	ctx     context.Context // outlasts the caller's by the grace period
 	abort   context.CancelFunc
-	slots   slots
-	done    chan string // the hosts of deliveries that have ended
+	slots   *slots
+	done    chan *slot
 	running sync.WaitGroup
 }
 
-func newWorker(ctx context.Context, q *Queue) *worker {
-	n := q.cfg.Concurrency
-	w := &worker{queue: q, slots: slots{free: n, byHost: map[string]int{}}, done: make(chan string, n)}
+func newWorker(ctx context.Context, q *Queue, slots *slots) *worker {
+	w := &worker{queue: q, slots: slots, done: make(chan *slot, slots.total)}
 	w.ctx, w.abort = context.WithCancel(context.WithoutCancel(ctx))
 	return w
 }
 
+// fill starts the deliveries that are due and have room.
+func (w *worker) fill(ctx context.Context, consumer Consumer) error {
+	for ctx.Err() == nil {
+		w.releaseDone()
+		round := w.slots.newRound()
+		if round.free == 0 {
+			break
+		}
+		claims, err := consumer.Claim(ctx, round.admit)
+		if err != nil {
+			return err
+		}
+		for _, c := range claims {
+			w.start(c)
+		}
+		if len(claims) == 0 || !round.shortOfBytes {
+			break
+		}
+	}
+	return nil
+}
+
+func (w *worker) releaseDone() {
+	for len(w.done) > 0 {
+		w.slots.release(<-w.done)
+	}
+}
+
 func (w *worker) start(c Claim) {
-	w.slots.occupy(c.Host)
+	slot := w.slots.take(c.Entry)
 	w.running.Go(func() {
-		defer func() { w.done <- c.Host }()
+		defer func() { w.done <- slot }()
 		held, cancel := context.WithCancel(w.ctx)
 		defer cancel()
 		defer context.AfterFunc(c.Held, cancel)()
-		next := w.queue.deliver(held, c.Entry)
+		next, answered := w.queue.deliver(held, c.Entry)
+		slot.ended, slot.answered = time.Now(), answered
 
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(w.ctx), storeTimeout)
 		defer cancel()
@@ -131,34 +150,5 @@ func (w *worker) stop() {
 	defer w.abort()
 	defer time.AfterFunc(shutdownGrace, w.abort).Stop()
 	w.running.Wait()
+	w.releaseDone()
 }
-
-// slots shares out the concurrency of a worker among hosts.
-type slots struct {
-	free   int
-	byHost map[string]int
-}
-
-// take gives host a slot if it has fewer than are free. That keeps room for a
-// newcomer without knowing how many hosts there are, or which of them hang.
-func (s *slots) take(host string) bool {
-	if s.byHost[host] >= s.free {
-		return false
-	}
-	s.occupy(host)
-	return true
-}
-
-func (s *slots) occupy(host string) {
-	s.free--
-	s.byHost[host]++
-}
-
-func (s *slots) release(host string) {
-	s.free++
-	if s.byHost[host]--; s.byHost[host] == 0 {
-		delete(s.byHost, host)
-	}
-}
-
-func (s *slots) clone() *slots { return &slots{free: s.free, byHost: maps.Clone(s.byHost)} }

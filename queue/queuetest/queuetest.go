@@ -36,6 +36,10 @@ func Run(t *testing.T, newStore func(t *testing.T) (open func() queue.Store)) {
 		"a failure is sent again with delay and limit":  failuresAreSentAgain,
 		"a bad record does not stop the rest":           badRecordsAreSetAside,
 		"a hanging host does not starve the others":     hangingHostsAreContained,
+		"a batch is stored whole":                       batchesAreStored,
+		"requests are counted by host":                  hostsAreCounted,
+		"a host or a status picks only its own":         hostsAndStatusesPick,
+		"a wait is ended early, and a claim is left":    waitsAreEndedEarly,
 		"the largest request is delivered":              largestRequestFits,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -29,15 +29,15 @@ func (l *link) count(ctx context.Context, name string) (n int, err error) {
 	return n, err
 }
 
-// browse visits the messages that are in a queue as it starts, up to the first
-// error. It holds them until it ends, or it would meet them again, and then hands
-// back those that are not to be removed.
+// browse visits the messages that are in a queue as it starts, up to most of them
+// or the first error. It holds them until it ends, or it would meet them again, and
+// then hands back those that are not to be removed.
 //
 // It must not use basic.get. A quorum queue of RabbitMQ 3.10 counts each get as a
 // consumer, and when a channel with over 32 closes, it takes their messages back in
 // an order that differs once the log is replayed after a restart. The logged
 // acknowledgements then remove the wrong messages.
-func (l *link) browse(ctx context.Context, name string, visit func(amqp.Delivery) (remove bool, err error)) (err error) {
+func (l *link) browse(ctx context.Context, name string, most int, visit func(amqp.Delivery) (remove bool, err error)) (err error) {
 	var channels []*amqp.Channel
 	acknowledged := map[*amqp.Channel]bool{}
 	defer func() {
@@ -75,6 +75,7 @@ func (l *link) browse(ctx context.Context, name string, visit func(amqp.Delivery
 		return err
 	}
 	left, err := l.count(ctx, name)
+	left = min(left, most-1)
 	size := min(max(minBatch, left/maxBatches), math.MaxUint16)
 	for ; err == nil && more && left > 0; left -= size {
 		more, err = next(min(size, left))

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,9 +14,10 @@ import (
 )
 
 const (
-	// A host that keeps a message waiting for this long, in a lane that can bring no
-	// more, is moved out of the way. It then counts as slow for as long again.
-	patience = time.Second
+	// A window is usually this many messages. It is wider where the claims of a large
+	// worker would need over maxSubscriptions, which must stay below 32: see browse.
+	usualWindow      = 128
+	maxSubscriptions = 16
 
 	// The broker counts no message that is passing from a waiting queue to a lane,
 	// so the store is called empty only after it has looked so for a while.
@@ -34,6 +33,8 @@ type message struct {
 	from     *source
 	arrived  time.Time
 	ripe     time.Time // Due by the monotonic clock
+	claimed  time.Time // zero until then
+	stalled  bool      // its delivery has outlasted patience
 }
 
 // A source is a queue that is consumed. The broker sends a window of its messages
@@ -41,27 +42,31 @@ type message struct {
 type source struct {
 	name    string
 	slow    bool
+	credit  int // a window for each subscription
+	held    int
+	claimed int
 	waiting []*message
 }
 
 type consumer struct {
 	store    *Store
 	link     *link
-	capacity int
+	window   int
 	ready    chan struct{}
 	running  sync.WaitGroup // the subscriptions
 	moving   sync.WaitGroup
-	held     atomic.Int64 // messages, whether waiting, claimed or being moved
-	received atomic.Bool  // since Empty last asked
+	received atomic.Bool // since Empty last asked
 
 	emptySince time.Time
-	slowUntil  map[string]time.Time
+	reviewed   time.Time
 	served     map[string]uint64 // the last turn of each host that has messages waiting
 	turn       uint64
 
-	mu      sync.Mutex
-	sources []*source
-	closing bool
+	mu        sync.Mutex
+	sources   []*source
+	held      map[*message]struct{} // whether waiting, claimed or being moved
+	slowUntil map[string]time.Time
+	closing   bool
 }
 
 // Consume implements [queue.Store].
@@ -70,13 +75,18 @@ func (s *Store) Consume(ctx context.Context, capacity int) (queue.Consumer, erro
 	if err != nil {
 		return nil, s.explain(err)
 	}
-	c := &consumer{store: s, link: l, capacity: capacity, ready: make(chan struct{}, 1), slowUntil: map[string]time.Time{}}
+	c := &consumer{
+		store: s, link: l, window: min(2*capacity, max(usualWindow, capacity/maxSubscriptions)),
+		ready: make(chan struct{}, 1), held: map[*message]struct{}{}, slowUntil: map[string]time.Time{},
+	}
+	for lane := range lanes {
+		c.sources = append(c.sources, &source{name: s.names.ready(lane)}, &source{name: s.names.slow(lane), slow: true})
+	}
+	s.consumers.Store(c, nil)
 	err = l.call(ctx, func() error {
-		err := l.Qos(2*capacity, 0, false)
-		for lane := 0; lane < lanes && err == nil; lane++ {
-			if err = c.subscribe(&source{name: s.names.ready(lane)}); err == nil {
-				err = c.subscribe(&source{name: s.names.slow(lane), slow: true})
-			}
+		err := l.Qos(c.window, 0, false)
+		for i := 0; i < len(c.sources) && err == nil; i++ {
+			err = c.subscribe(c.sources[i])
 		}
 		return err
 	})
@@ -92,7 +102,7 @@ func (c *consumer) subscribe(src *source) error {
 	if err != nil {
 		return err
 	}
-	c.sources = append(c.sources, src)
+	src.credit += c.window
 	c.running.Go(func() {
 		for d := range deliveries {
 			c.receive(&message{Entry: entryOf(d, queue.Pending), delivery: d, from: src, arrived: time.Now()})
@@ -105,10 +115,11 @@ func (c *consumer) subscribe(src *source) error {
 
 func (c *consumer) receive(m *message) {
 	m.ripe = m.arrived.Add(waitLeft(m.delivery, m.Due, m.arrived))
-	c.held.Add(1)
 	c.received.Store(true)
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.held[m] = struct{}{}
+	m.from.held++
 	if time.Until(m.ripe) >= shortestWait {
 		m.Due = m.ripe
 		c.move(m, c.store.names.messageFor(m.Entry)) // it has served only a part of its wait
@@ -127,80 +138,6 @@ func (c *consumer) wake() {
 
 func (c *consumer) Ready() <-chan struct{} { return c.ready }
 
-func (c *consumer) Claim(_ context.Context, admit func(host string) bool) ([]queue.Claim, error) {
-	if c.link.alive.Err() != nil {
-		return nil, c.store.explain(context.Cause(c.link.alive))
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	now := time.Now()
-	picked := c.pick(now, admit)
-	claims := make([]queue.Claim, 0, len(picked))
-	maps.DeleteFunc(c.slowUntil, func(_ string, until time.Time) bool { return now.After(until) })
-	for _, src := range c.sources {
-		clogged := len(src.waiting) >= c.capacity
-		src.waiting = slices.DeleteFunc(src.waiting, func(m *message) bool {
-			if picked[m] {
-				claims = append(claims, c.claim(m))
-				return true
-			}
-			return c.shed(m, clogged, now)
-		})
-	}
-	return claims, nil
-}
-
-// pick deals out due messages, one to a host in each round, beginning with the
-// host that has gone longest without.
-func (c *consumer) pick(now time.Time, admit func(host string) bool) map[*message]bool {
-	due := map[string][]*message{}
-	served := map[string]uint64{}
-	for _, src := range slices.Backward(c.sources) {
-		for _, m := range src.waiting {
-			if !m.ripe.After(now) {
-				due[m.Host], served[m.Host] = append(due[m.Host], m), c.served[m.Host]
-			}
-		}
-	}
-	c.served = served
-	hosts := slices.SortedFunc(maps.Keys(due), func(a, b string) int { return int(served[a] - served[b]) })
-	picked := map[*message]bool{}
-	for round := 0; len(hosts) > 0; round++ {
-		hosts = slices.DeleteFunc(hosts, func(host string) bool { return round == len(due[host]) || !admit(host) })
-		for _, host := range hosts {
-			c.turn++
-			picked[due[host][round]], served[host] = true, c.turn
-		}
-	}
-	return picked
-}
-
-// shed moves a message that is in the way of other hosts to the back of its slow
-// lane, and reports whether it did. A ready lane is cleared of a slow host at full
-// speed. A slow lane only turns over, a window at a time.
-func (c *consumer) shed(m *message, clogged bool, now time.Time) bool {
-	_, known := c.slowUntil[m.Host]
-	stuck := clogged && now.Sub(m.arrived) > patience
-	if m.ripe.After(now) || !stuck && (!known || m.from.slow) {
-		return false
-	}
-	if !m.from.slow {
-		c.slowUntil[m.Host] = now.Add(patience)
-	}
-	_, lane := lanesOf(m.Host)
-	c.move(m, outgoing{Publishing: messageOf(m.Entry), to: c.store.names.slow(lane)})
-	return true
-}
-
-func (c *consumer) claim(m *message) queue.Claim {
-	return queue.Claim{Entry: m.Entry, Held: c.link.alive, Settle: func(ctx context.Context, p queue.Progress) error {
-		if m.Progress = p; p.State == queue.Delivered {
-			return c.store.explain(c.finish(ctx, m, nil))
-		}
-		return c.store.explain(c.finish(ctx, m, new(c.store.names.messageFor(m.Entry))))
-	}}
-}
-
 // move replaces m with next, in the background. The caller holds c.mu.
 func (c *consumer) move(m *message, next outgoing) {
 	if !c.closing {
@@ -212,7 +149,7 @@ func (c *consumer) move(m *message, next outgoing) {
 // A failure cuts the link: the message goes back, and the worker pauses instead of
 // sending requests whose outcome it cannot store.
 func (c *consumer) finish(ctx context.Context, m *message, next *outgoing) error {
-	defer c.held.Add(-1)
+	defer c.forget(m)
 	var err error
 	if next != nil {
 		err = c.copy(ctx, *next)
@@ -224,6 +161,26 @@ func (c *consumer) finish(ctx context.Context, m *message, next *outgoing) error
 		c.link.cut(err)
 	}
 	return err
+}
+
+func (c *consumer) forget(m *message) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.held, m)
+	m.from.held--
+	if !m.claimed.IsZero() {
+		m.from.claimed--
+	}
+}
+
+// holding returns the entries that the broker does not show, because c has them.
+func (c *consumer) holding() (entries []queue.Entry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for m := range c.held {
+		entries = append(entries, m.Entry)
+	}
+	return entries
 }
 
 // copy waits out a broker that is short of disk or memory, so that the deliveries
@@ -239,7 +196,9 @@ func (c *consumer) copy(ctx context.Context, m outgoing) error {
 }
 
 func (c *consumer) Empty(ctx context.Context) (bool, error) {
-	empty := c.held.Load() == 0
+	c.mu.Lock()
+	empty := len(c.held) == 0
+	c.mu.Unlock()
 	for _, name := range c.store.names.pending() {
 		if !empty {
 			break
@@ -267,6 +226,7 @@ func (c *consumer) Empty(ctx context.Context) (bool, error) {
 // Close lets the moves under way end first. One that is cut off between its copy
 // and its acknowledgement leaves two of the request.
 func (c *consumer) Close() {
+	c.store.consumers.Delete(c)
 	c.mu.Lock()
 	c.closing = true
 	c.mu.Unlock()

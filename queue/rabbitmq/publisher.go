@@ -88,22 +88,16 @@ func (p *publisher) state() context.Context {
 	return p.alive
 }
 
-// publish returns nil once the broker has m in its queue, and on disk if it is
-// persistent.
-func (p *publisher) publish(ctx context.Context, m outgoing) error {
+// publish returns nil once the broker has each message in its queue, and on disk if
+// it is persistent.
+func (p *publisher) publish(ctx context.Context, messages ...outgoing) error {
 	state := p.state()
 	if state.Err() != nil {
 		return context.Cause(state)
 	}
 	// The write can stall, and one caller's context must not cut a shared link.
 	done := make(chan error, 1)
-	go func() {
-		confirm, err := p.write(m)
-		if err == nil && !confirm.Wait() {
-			err = errRejected
-		}
-		done <- err
-	}()
+	go func() { done <- p.writeAndConfirm(messages) }()
 	select {
 	case err := <-done:
 		if p.state(); p.alive.Err() != nil {
@@ -118,6 +112,21 @@ func (p *publisher) publish(ctx context.Context, m outgoing) error {
 		p.cut(errNoAnswer)
 		return errNoAnswer
 	}
+}
+
+func (p *publisher) writeAndConfirm(messages []outgoing) (err error) {
+	confirms := make([]*amqp.DeferredConfirmation, len(messages))
+	for i, m := range messages {
+		if confirms[i], err = p.write(m); err != nil {
+			return err
+		}
+	}
+	for _, confirm := range confirms {
+		if !confirm.Wait() {
+			return errRejected
+		}
+	}
+	return nil
 }
 
 // write waits for no answer. The confirm vouches for the mark too, since a channel

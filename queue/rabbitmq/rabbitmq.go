@@ -18,11 +18,13 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"net"
 	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -47,6 +49,8 @@ type Store struct {
 
 	publisher atomic.Pointer[publisher]
 	dialing   singleflight.Group
+
+	consumers sync.Map // a set of *consumer
 }
 
 // Open connects to the broker at a URL such as
@@ -122,7 +126,7 @@ func (s *Store) connected(ctx context.Context) (*publisher, error) {
 	}
 }
 
-func (s *Store) publish(ctx context.Context, m outgoing) error {
+func (s *Store) publish(ctx context.Context, messages ...outgoing) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -130,12 +134,21 @@ func (s *Store) publish(ctx context.Context, m outgoing) error {
 	if err != nil {
 		return err
 	}
-	return p.publish(ctx, m)
+	return p.publish(ctx, messages...)
 }
 
 // Add implements [queue.Store].
 func (s *Store) Add(ctx context.Context, e queue.Entry) error {
 	return s.explain(s.publish(ctx, s.names.messageFor(e)))
+}
+
+// AddAll implements [queue.BatchAdder].
+func (s *Store) AddAll(ctx context.Context, entries []queue.Entry) error {
+	messages := make([]outgoing, len(entries))
+	for i, e := range entries {
+		messages[i] = s.names.messageFor(e)
+	}
+	return s.explain(s.publish(ctx, messages...))
 }
 
 // Entries implements [queue.Store]. AMQP can show a message only by handing it
@@ -161,6 +174,24 @@ func (s *Store) Revive(ctx context.Context, ids []string) ([]string, error) {
 		e.State, e.Due, e.Deliveries = queue.Pending, time.Now(), 0
 		return s.publish(ctx, s.names.messageFor(e))
 	})
+}
+
+// Advance implements [queue.Advancer].
+func (s *Store) Advance(ctx context.Context, ids []string) (found []string, err error) {
+	seen := map[string]bool{} // one that is moved is met again in its lane
+	err = s.scan(ctx, queue.Filter{IDs: ids, State: queue.Pending}, func(e queue.Entry) (moved bool, err error) {
+		if moved = e.Due.After(time.Now()); moved {
+			e.Due = time.Now()
+			if err := s.publish(ctx, s.names.messageFor(e)); err != nil {
+				return false, err
+			}
+		}
+		if !seen[e.ID] {
+			found, seen[e.ID] = append(found, e.ID), true
+		}
+		return moved, nil
+	})
+	return found, s.explain(err)
 }
 
 // Remove implements [queue.Store]. If it fails, the entries of the last ids that it
@@ -192,15 +223,12 @@ func (s *Store) scan(ctx context.Context, f queue.Filter, visit func(queue.Entry
 	for _, id := range f.IDs {
 		wanted[id] = true
 	}
-	for _, name := range append(s.names.pending(), s.names.dead()) {
-		state := queue.Pending
-		if name == s.names.dead() {
-			state = queue.Dead
-		}
+	for _, name := range s.names.all() {
+		state := s.names.stateIn(name)
 		if f.State != "" && f.State != state {
 			continue
 		}
-		err := l.browse(ctx, name, func(d amqp.Delivery) (bool, error) {
+		err := l.browse(ctx, name, math.MaxInt, func(d amqp.Delivery) (bool, error) {
 			if e := entryOf(d, state); len(wanted) == 0 || wanted[e.ID] {
 				return visit(e)
 			}

@@ -54,7 +54,7 @@ func (l *link) readMarks(t topology) (m restartMarks, err error) {
 
 // mayHide reports whether the broker may be holding messages back, as far as l can
 // tell. The first to notice a restart starts the count, with publish.
-func (s *Store) mayHide(ctx context.Context, l *link, publish func(context.Context, outgoing) error) bool {
+func (s *Store) mayHide(ctx context.Context, l *link, publish func(context.Context, ...outgoing) error) bool {
 	var m restartMarks
 	err := l.call(ctx, func() (err error) {
 		m, err = l.readMarks(s.names)

@@ -65,6 +65,16 @@ func (t topology) pending() (names []string) {
 	return names
 }
 
+func (t topology) all() []string { return append(t.pending(), t.dead()) }
+
+// stateIn returns the state of the entries in a queue.
+func (t topology) stateIn(name string) queue.State {
+	if name == t.dead() {
+		return queue.Dead
+	}
+	return queue.Pending
+}
+
 // messageFor returns e, addressed to where it belongs now. Only the head of a queue
 // can expire, so each waiting queue has one delay, and a wait is served in several.
 func (t topology) messageFor(e queue.Entry) outgoing {

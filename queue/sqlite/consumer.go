@@ -33,7 +33,7 @@ type lease struct {
 
 type consumer struct {
 	store    *Store
-	capacity int
+	swept    place // how far candidates has looked into the line
 	ctx      context.Context
 	stop     context.CancelFunc
 	renewing sync.WaitGroup
@@ -43,8 +43,8 @@ type consumer struct {
 }
 
 // Consume implements [queue.Store].
-func (s *Store) Consume(_ context.Context, capacity int) (queue.Consumer, error) {
-	c := &consumer{store: s, capacity: capacity, leases: map[*lease]struct{}{}}
+func (s *Store) Consume(_ context.Context, _ int) (queue.Consumer, error) {
+	c := &consumer{store: s, leases: map[*lease]struct{}{}}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.renewing.Go(func() {
 		for {
@@ -88,60 +88,6 @@ func (c *consumer) Claim(ctx context.Context, admit func(host string) bool) ([]q
 		claims[i] = c.hold(r, token, until)
 	}
 	return claims, nil
-}
-
-// admissions keeps the slots that a worker has granted, for a transaction that is
-// tried again.
-type admissions struct {
-	admit   func(host string) bool
-	granted map[string]int
-}
-
-func (a admissions) fromTheStart() (admit func(host string) bool) {
-	used := map[string]int{}
-	return func(host string) bool {
-		if used[host] == a.granted[host] {
-			if !a.admit(host) {
-				return false
-			}
-			a.granted[host]++
-		}
-		used[host]++
-		return true
-	}
-}
-
-// pick deals out due entries to the hosts at the front of the line, one each in
-// a round, and sends the hosts that it served to the back. Its cost does not
-// depend on how many entries or hosts are waiting.
-func (c *consumer) pick(w *writer, now int64, admit func(host string) bool) (picked []int64) {
-	type hand struct {
-		host string
-		due  []int64
-	}
-	var hands []hand
-	for _, host := range column[string](w, `SELECT host FROM hosts WHERE turn <= ? ORDER BY turn LIMIT ?`, now, c.capacity) {
-		first := column[int64](w, `SELECT due FROM entries WHERE host = ? AND due IS NOT NULL ORDER BY due LIMIT 1`, host)
-		switch {
-		case len(first) == 0:
-			w.exec(`DELETE FROM hosts WHERE host = ?`, host)
-			c.store.wake() // it may have kept a host with work out of this round
-		case first[0] > now:
-			w.exec(`UPDATE hosts SET turn = ? WHERE host = ?`, first[0], host)
-			c.store.wake()
-		case admit(host):
-			w.exec(`UPDATE hosts SET turn = ? WHERE host = ?`, now, host)
-			hands = append(hands, hand{host, column[int64](w,
-				`SELECT seq FROM entries WHERE host = ? AND due <= ? ORDER BY due LIMIT ?`, host, now, c.capacity)})
-		}
-	}
-	for round := 0; len(hands) > 0; round++ {
-		hands = slices.DeleteFunc(hands, func(h hand) bool { return round >= len(h.due) || round > 0 && !admit(h.host) })
-		for _, h := range hands {
-			picked = append(picked, h.due[round])
-		}
-	}
-	return picked
 }
 
 func (c *consumer) hold(r row, token int64, until time.Time) queue.Claim {

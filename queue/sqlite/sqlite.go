@@ -19,6 +19,7 @@ import (
 	"encoding/json"
 	"errors"
 	"iter"
+	"slices"
 	"sync"
 	"time"
 
@@ -74,12 +75,17 @@ func Open(ctx context.Context, path string) (*Store, error) {
 func (s *Store) Close() error { return s.close() }
 
 // Add implements [queue.Store].
-func (s *Store) Add(ctx context.Context, e queue.Entry) error {
+func (s *Store) Add(ctx context.Context, e queue.Entry) error { return s.AddAll(ctx, []queue.Entry{e}) }
+
+// AddAll implements [queue.BatchAdder]. It adds all of the entries or none.
+func (s *Store) AddAll(ctx context.Context, entries []queue.Entry) error {
 	defer s.wake()
 	return s.writer.write(ctx, change{adds: true, apply: func(w *writer) {
-		w.exec(`INSERT INTO entries (id, host, added, due, deliveries, status, error) VALUES (?, ?, ?, ?, ?, ?, ?)`,
-			e.ID, e.Host, e.Added.UnixMicro(), w.clock.dueOf(e.Progress), e.Deliveries, e.Status, e.Error)
-		w.exec(`INSERT INTO requests VALUES (last_insert_rowid(), ?)`, e.Request)
+		for _, e := range entries {
+			w.exec(`INSERT INTO entries (id, host, added, due, deliveries, status, error) VALUES (?, ?, ?, ?, ?, ?, ?)`,
+				e.ID, e.Host, e.Added.UnixMicro(), w.clock.dueOf(e.Progress), e.Deliveries, e.Status, e.Error)
+			w.exec(`INSERT INTO requests VALUES (last_insert_rowid(), ?)`, e.Request)
+		}
 	}})
 }
 
@@ -136,6 +142,13 @@ func (s *Store) Revive(ctx context.Context, ids []string) ([]string, error) {
 	return s.edit(ctx, f, `UPDATE entries SET due = (SELECT seen FROM clock), lease = NULL, deliveries = 0`, (*writer).saveClock)
 }
 
+// Advance implements [queue.Advancer].
+func (s *Store) Advance(ctx context.Context, ids []string) ([]string, error) {
+	defer s.wake()
+	f := queue.Filter{IDs: ids, State: queue.Pending}
+	return s.edit(ctx, f, `UPDATE entries SET due = iif(lease IS NULL, min(due, (SELECT seen FROM clock)), due)`, (*writer).saveClock)
+}
+
 // Remove implements [queue.Store]. A delivery under way is cut off within seconds.
 func (s *Store) Remove(ctx context.Context, f queue.Filter) ([]string, error) {
 	return s.edit(ctx, f, `DELETE FROM entries`, (*writer).noteDeletion)
@@ -144,6 +157,15 @@ func (s *Store) Remove(ctx context.Context, f queue.Filter) ([]string, error) {
 // edit runs first and then statement on the entries that match f, and returns
 // their ids.
 func (s *Store) edit(ctx context.Context, f queue.Filter, statement string, first func(*writer)) (ids []string, err error) {
+	if len(f.IDs) > pageRows { // each page would look all of them up
+		for some := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(f.IDs))), pageRows) {
+			done, err := s.edit(ctx, queue.Filter{IDs: some, State: f.State}, statement, first)
+			if ids = append(ids, done...); err != nil {
+				return ids, err
+			}
+		}
+		return ids, nil
+	}
 	for after := int64(0); ; {
 		var page []string
 		condition, args := nextPage(f, after)
