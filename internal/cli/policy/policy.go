@@ -27,18 +27,26 @@ const defaultConnectTimeout = 30 * time.Second
 type Flags struct {
 	File      string           // of --config
 	Overrides []rebound.Option // for rebound.Override, the one level above the file's routes
+
+	loaded *config.File
 }
 
-// TransportOptions returns the levels beneath the flags.
+// TransportOptions returns the levels beneath the flags. Each call reads the file
+// again, and keeps the state of the guards and budgets that have not changed.
 func (p *Flags) TransportOptions() ([]rebound.Option, error) {
 	options := []rebound.Option{rebound.WithConnectTimeout(defaultConnectTimeout)}
 	if p.File == "" {
 		return options, nil
 	}
-	file, err := config.Load(p.File)
+	load := config.Load
+	if p.loaded != nil {
+		load = p.loaded.Reload
+	}
+	file, err := load(p.File)
 	if err != nil {
 		return nil, exit.Wrap(exit.Usage, err)
 	}
+	p.loaded = file
 	return append(options, file.Options()...), nil
 }
 

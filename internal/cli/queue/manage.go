@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"strconv"
 	"strings"
 	"time"
 
@@ -19,42 +18,29 @@ import (
 	"github.com/rebound/rebound/queue"
 )
 
-// stateFlags adds a flag for each state, which narrows f to it.
-func stateFlags(cmd *cobra.Command, f *queue.Filter, states ...queue.State) {
-	var names []string
-	for _, state := range states {
-		names = append(names, string(state))
-		cmd.Flags().BoolFunc(string(state), "the requests that are "+string(state), func(text string) error {
-			on, err := strconv.ParseBool(text)
-			if on {
-				f.State = state
-			}
-			return err
-		})
-	}
-	cmd.MarkFlagsMutuallyExclusive(names...)
-}
-
 func (c *command) listCommand() *cobra.Command {
-	var filter queue.Filter
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "list [ID...]",
 		Short: "Show the pending requests and the dead letters",
-		Long:  "Show the pending requests and the dead letters, without their headers, bodies,\ncredentials or query strings.",
-		RunE: func(cmd *cobra.Command, ids []string) error {
-			filter.IDs = ids
-			write := writeItemTable
-			if asJSON {
-				write = writeItemsAsJSON
-			}
-			return c.use(cmd.Context(), false, func(q *queue.Queue) error {
-				out := bufio.NewWriter(cmd.OutOrStdout())
-				return cmp.Or(write(out, q.List(cmd.Context(), filter)), out.Flush())
-			})
-		},
+		Long: "Show the pending requests and the dead letters, without their headers, bodies,\ncredentials or query strings.\n\n" +
+			"An item of --json has id, method, url, added, state and deliveries, and where\nthey apply key, due, status and error.",
 	}
-	stateFlags(cmd, &filter, queue.Pending, queue.Dead)
+	picked := newSelection(cmd)
+	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
+		picked.IDs = ids
+		write := writeItemTable
+		if asJSON {
+			write = writeItemsAsJSON
+		}
+		return c.use(cmd.Context(), false, func(q *queue.Queue) error {
+			out := bufio.NewWriter(cmd.OutOrStdout())
+			if err := cmp.Or(write(out, picked.list(cmd.Context(), q)), out.Flush()); err != nil {
+				return err
+			}
+			return picked.reportMissing(cmd.ErrOrStderr())
+		})
+	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "write a JSON array")
 	return cmd
 }
@@ -109,43 +95,49 @@ func writeItemsAsJSON(w io.Writer, items iter.Seq2[queue.Item, error]) error {
 }
 
 func (c *command) retryCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "retry {ID... | --dead}", Short: "Give dead letters a new start, and print their ids"}
-	return c.editCommand(cmd, (*queue.Queue).Retry, "dead letter", queue.Dead)
+	return c.editCommand((*queue.Queue).Retry, &cobra.Command{
+		Use:   "retry [ID...]",
+		Short: "Send requests again now, and print their ids",
+		Long: `Make the requests that "list" shows for the same ids and flags due now, and print
+their ids. A dead letter gets a new start. A pending request stops waiting, and
+keeps its count of deliveries.`,
+		Example: "  rebound queue retry --pending --host api.example.com\n  rebound queue retry --dead --status 5xx",
+	})
 }
 
 func (c *command) dropCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "drop {ID... | --dead | --pending}", Short: "Delete requests for good, and print their ids"}
-	return c.editCommand(cmd, (*queue.Queue).Drop, "request", queue.Pending, queue.Dead)
+	return c.editCommand((*queue.Queue).Drop, &cobra.Command{
+		Use:     "drop [ID...]",
+		Short:   "Delete requests for good, and print their ids",
+		Long:    "Delete the requests that \"list\" shows for the same ids and flags, and print their ids.",
+		Example: "  rebound queue drop --dead --host api.example.com --status 410",
+	})
 }
 
 type queueEdit func(*queue.Queue, context.Context, queue.Filter) ([]string, error)
 
 // editCommand makes cmd apply edit to the requests that its arguments pick.
-func (c *command) editCommand(cmd *cobra.Command, edit queueEdit, noun string, states ...queue.State) *cobra.Command {
-	var filter queue.Filter
-	stateFlags(cmd, &filter, states...)
+func (c *command) editCommand(edit queueEdit, cmd *cobra.Command) *cobra.Command {
+	picked := newSelection(cmd)
 	cmd.Args = func(_ *cobra.Command, ids []string) error {
-		if len(ids) == 0 && filter.State == "" {
-			return errors.New("give ids, or --dead for every dead letter")
+		if len(ids) == 0 && !picked.hasFlags() {
+			return errors.New("give ids, or pick requests with --dead, --pending, --host or --status")
 		}
 		return nil
 	}
 	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
-		filter.IDs = ids
+		picked.IDs = ids
 		return c.use(cmd.Context(), false, func(q *queue.Queue) error {
-			edited, err := edit(q, cmd.Context(), filter)
-			found := map[string]bool{}
+			edited, err := edit(q, cmd.Context(), picked.Filter)
+			out := bufio.NewWriter(cmd.OutOrStdout())
 			for _, id := range edited {
-				found[id] = true
-				fmt.Fprintln(cmd.OutOrStdout(), redact.Printable(id))
+				picked.found(id)
+				fmt.Fprintln(out, redact.Printable(id))
 			}
-			var missing []error
-			for _, id := range ids {
-				if !found[id] {
-					missing = append(missing, fmt.Errorf("found no %s with the id %q", noun, id))
-				}
+			if err = cmp.Or(err, out.Flush()); err != nil {
+				return err
 			}
-			return cmp.Or(err, errors.Join(missing...))
+			return picked.reportMissing(cmd.ErrOrStderr())
 		})
 	}
 	return cmd

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"regexp"
 	"strings"
@@ -15,10 +16,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rebound/rebound"
-	"github.com/rebound/rebound/internal/cli"
 	"github.com/rebound/rebound/internal/cli/exit"
 	"github.com/rebound/rebound/internal/cli/policy"
-	"github.com/rebound/rebound/internal/cli/request"
 	"github.com/rebound/rebound/queue"
 	"github.com/rebound/rebound/queue/rabbitmq"
 	"github.com/rebound/rebound/queue/sqlite"
@@ -35,6 +34,7 @@ type command struct {
 	store  string
 	policy policy.Flags
 	cfg    queue.Config
+	pool   *http.Transport
 }
 
 // NewCommand returns "rebound queue".
@@ -47,26 +47,26 @@ func NewCommand() *cobra.Command {
 if the server is down for hours or a worker is killed.`,
 		Example: `  rebound queue add --store hooks.db --idempotency-key --json '{"id":7}' https://example.com/hook
   rebound queue work --store hooks.db --until-empty
+  rebound queue stats --store hooks.db
   rebound queue list --store hooks.db --dead`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.PersistentFlags().StringVar(&c.store, "store", "", "an SQLite `file`, or an amqp:// or amqps:// URL (default $"+storeVariable+")")
-	cmd.AddCommand(c.addCommand(), c.workCommand(), c.listCommand(), c.retryCommand(), c.dropCommand())
+	cmd.AddCommand(c.addCommand(), c.workCommand(), c.statsCommand(), c.listCommand(), c.retryCommand(), c.dropCommand())
 	return cmd
 }
 
 // use runs work on the queue that the flags describe. Unless create is set, a
 // file that is missing is an error: it is more likely a typo than an empty queue.
 func (c *command) use(ctx context.Context, create bool, work func(*queue.Queue) error) error {
-	options, err := c.policy.TransportOptions()
-	if err != nil {
+	c.pool = rebound.NewPool()
+	if err := c.loadTransport(); err != nil {
 		return err
 	}
-	c.cfg.Transport = rebound.NewTransport(rebound.NewPool(), options...)
-	defer c.cfg.Transport.CloseIdleConnections()
+	defer func() { c.cfg.Transport.CloseIdleConnections() }()
 
-	store, err := openStore(ctx, cmp.Or(c.store, os.Getenv(storeVariable)), create)
+	store, err := openStore(ctx, c.location(), create)
 	if err != nil {
 		return err
 	}
@@ -78,6 +78,17 @@ func (c *command) use(ctx context.Context, create bool, work func(*queue.Queue) 
 	}
 	return errors.Join(err, store.Close())
 }
+
+// loadTransport makes c.cfg.Transport from the file as it is now, or leaves it as it was.
+func (c *command) loadTransport() error {
+	options, err := c.policy.TransportOptions()
+	if err == nil {
+		c.cfg.Transport = rebound.NewTransport(c.pool, options...)
+	}
+	return err
+}
+
+func (c *command) location() string { return cmp.Or(c.store, os.Getenv(storeVariable)) }
 
 type closableStore interface {
 	queue.Store
@@ -96,41 +107,4 @@ func openStore(ctx context.Context, location string, create bool) (closableStore
 		}
 	}
 	return sqlite.Open(ctx, location)
-}
-
-func (c *command) addCommand() *cobra.Command {
-	var described request.Flags
-	cmd := &cobra.Command{
-		Use:   "add URL",
-		Short: "Store a request, and print its id",
-		Long: `Store a request, and print its id once it is on disk. Nothing is sent until
-"rebound queue work" runs.
-
-A crash can repeat a delivery, so a POST or PATCH needs an Idempotency-Key header,
---idempotency-key or --allow-method.`,
-		Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			ctx := rebound.Override(cmd.Context(), c.policy.Overrides...)
-			req, err := described.Build(ctx, args[0], cmd.InOrStdin())
-			if err != nil {
-				return err
-			}
-			return c.use(ctx, true, func(q *queue.Queue) error {
-				id, err := cli.Await(ctx, func() (string, error) { return q.Enqueue(req) })
-				if errors.Is(err, queue.ErrUnsafe) {
-					return exit.Errorf(exit.Usage, "%w\ngive it an Idempotency-Key header or --idempotency-key, "+
-						"or accept repeats with --allow-method %s", queue.ErrUnsafe, req.Method)
-				}
-				if err == nil {
-					_, err = fmt.Fprintln(cmd.OutOrStdout(), id)
-				}
-				return err
-			})
-		},
-	}
-	flags := cmd.Flags()
-	flags.SortFlags = false
-	described.Register(flags)
-	c.policy.RegisterForEnqueue(flags)
-	return cmd
 }
