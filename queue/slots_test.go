@@ -20,7 +20,7 @@ import (
 )
 
 // A crowd is a worker among many receivers. Those whose names begin with "bad" answer
-// after delay, and the rest in 50 ms.
+// after delay, "distant" in half a second, and the rest in 50 ms.
 type crowd struct {
 	*queue.Queue
 	tb testing.TB
@@ -52,6 +52,8 @@ func (c *crowd) RoundTrip(req *http.Request) (*http.Response, error) {
 		c.peak, c.tried[host] = max(c.peak, c.open), true
 		if strings.HasPrefix(host, "bad") {
 			delay = c.delay
+		} else if host == "distant" {
+			delay = time.Second / 2
 		}
 	})
 	defer c.locked(func() { c.open-- })

@@ -10,11 +10,12 @@ import (
 
 	"github.com/rebound/rebound/internal/testenv"
 	"github.com/rebound/rebound/queue"
+	"github.com/rebound/rebound/queue/internal/testbroker"
 )
 
 // BenchmarkBesideHungReceivers times a request to a new receiver, which answers in
-// 50 ms, beside 1,000 that hang with 20 requests each. It also times the first
-// request and a burst of 1,000 after the worker is started again.
+// 50 ms, beside 1,000 that hang with 20 requests each. It also times a request
+// before any of those has been tried, one after a restart, and a burst of 1,000.
 func BenchmarkBesideHungReceivers(b *testing.B) {
 	testenv.Long(b)
 	onEachStore(b, func(b *testing.B, newStore func() queue.Store) {
@@ -27,6 +28,7 @@ func BenchmarkBesideHungReceivers(b *testing.B) {
 			c.send(1, nil, badHosts(1000)...)
 		}
 		stop := c.work()
+		cold := c.serve("first", 1)
 		time.Sleep(15 * time.Second)
 		c.locked(func() { require.Len(b, c.tried, 1001) })
 
@@ -43,9 +45,25 @@ func BenchmarkBesideHungReceivers(b *testing.B) {
 		b.ReportMetric(c.serve("restarted", 1).Seconds(), "s/restarted")
 		slices.Sort(times)
 		b.ReportMetric(0, "ns/op")
+		b.ReportMetric(cold.Seconds(), "s/cold")
 		b.ReportMetric(burstAlone.Seconds(), "s/burst-alone")
 		b.ReportMetric(times[len(times)/2].Seconds(), "s/median")
 		b.ReportMetric(times[len(times)-1].Seconds(), "s/longest")
 		c.locked(func() { b.ReportMetric(float64(c.peak), "open") })
 	})
+}
+
+// The broker's window for each queue is smaller than the number of these receivers, and
+// the distant one has enough to do that its backlog is moved aside like theirs.
+func TestOnABrokerHungReceiversHoldUpNeitherANewOneNorABusyOne(t *testing.T) {
+	url, _ := testbroker.NewStore(t)
+	c := newCrowd(t, openBroker(t, url), queue.Config{Timeout: time.Hour}, forEver)
+	c.send(6, nil, badHosts(1100)...)
+	defer c.work()()
+	require.Eventually(t, func() (all bool) {
+		c.locked(func() { all = len(c.tried) == 1100 })
+		return all
+	}, time.Minute, 50*time.Millisecond)
+	require.Less(t, c.serve("new", 1), time.Minute)
+	require.Less(t, c.serve("distant", 400), time.Minute)
 }

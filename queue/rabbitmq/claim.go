@@ -18,6 +18,10 @@ const (
 	// or until it takes one quickly. Finding that out anew for each of a thousand
 	// hosts would hold a lane up for a second each time.
 	stallMemory = time.Hour
+
+	// The slow lanes together turn over by so many messages a second. Each costs the
+	// broker as much as a delivery, for as long as hosts hang.
+	turnoverRate = 256
 )
 
 func (c *consumer) Claim(ctx context.Context, admit func(host string) bool) ([]queue.Claim, error) {
@@ -32,9 +36,13 @@ func (c *consumer) Claim(ctx context.Context, admit func(host string) bool) ([]q
 	now := time.Now()
 	picked := c.pick(now, admit)
 	claims := make([]queue.Claim, 0, len(picked))
-	c.reviewHosts(now)
+	if elapsed := now.Sub(c.reviewed); elapsed >= patience/4 {
+		c.reviewed = now
+		c.reviewHosts(now)
+		c.shareTurnover(elapsed)
+	}
 	for _, src := range c.sources {
-		clogged := src.held >= src.credit-c.window/4
+		clogged := c.isClogged(src)
 		src.waiting = slices.DeleteFunc(src.waiting, func(m *message) bool {
 			if picked[m] {
 				claims = append(claims, c.claim(m, now))
@@ -45,6 +53,9 @@ func (c *consumer) Claim(ctx context.Context, admit func(host string) bool) ([]q
 	}
 	return claims, nil
 }
+
+// isClogged reports whether the broker can send few more messages from src.
+func (c *consumer) isClogged(src *source) bool { return src.held >= src.credit-c.window/4 }
 
 // widen subscribes once more to each queue whose window is taken up by deliveries,
 // which may hang. A large window from the start would keep requests from other workers.
@@ -62,13 +73,19 @@ func (c *consumer) widen(ctx context.Context) error {
 	return nil
 }
 
-// reviewHosts brings slowUntil up to date, a few times a second.
-func (c *consumer) reviewHosts(now time.Time) {
-	if now.Sub(c.reviewed) < patience/4 {
-		return
+// shareTurnover gives each slow lane that is clogged its part of turnoverRate.
+func (c *consumer) shareTurnover(elapsed time.Duration) {
+	clogged := slices.DeleteFunc(slices.Clone(c.sources), func(src *source) bool { return !src.slow || !c.isClogged(src) })
+	for _, src := range clogged {
+		src.allowance = int(min(elapsed, time.Second).Seconds() * turnoverRate / float64(len(clogged)))
 	}
-	c.reviewed = now
-	maps.DeleteFunc(c.slowUntil, func(_ string, until time.Time) bool { return now.After(until) })
+}
+
+// reviewHosts brings slowUntil and quickUntil up to date.
+func (c *consumer) reviewHosts(now time.Time) {
+	isOver := func(_ string, until time.Time) bool { return now.After(until) }
+	maps.DeleteFunc(c.slowUntil, isOver)
+	maps.DeleteFunc(c.quickUntil, isOver)
 	for m := range c.held {
 		if !m.claimed.IsZero() && !m.stalled && now.Sub(m.claimed) > patience {
 			m.stalled, c.slowUntil[m.Host] = true, now.Add(stallMemory)
@@ -103,17 +120,19 @@ func (c *consumer) pick(now time.Time, admit func(host string) bool) map[*messag
 
 // shed moves a message that is in the way of other hosts to the back of its slow
 // lane, and reports whether it did. A ready lane is cleared of a slow host at full
-// speed. A slow lane only turns over, a window at a time.
+// speed. A slow lane only turns over.
 func (c *consumer) shed(m *message, clogged bool, now time.Time) bool {
 	until, known := c.slowUntil[m.Host]
 	inTheWay := now.Sub(m.arrived) > patience || known && !m.from.slow
-	if !clogged || !inTheWay || m.ripe.After(now) {
+	if !clogged || !inTheWay || m.ripe.After(now) || m.from.slow && m.from.allowance < 1 {
 		return false
 	}
-	if soon := now.Add(patience); !m.from.slow && until.Before(soon) {
+	if soon := now.Add(patience); m.from.slow {
+		m.from.allowance--
+	} else if until.Before(soon) {
 		c.slowUntil[m.Host] = soon
 	}
-	_, lane := lanesOf(m.Host)
+	lane := slowLaneOf(m.Host, now.Before(c.quickUntil[m.Host]))
 	c.move(m, outgoing{Publishing: messageOf(m.Entry), to: c.store.names.slow(lane)})
 	return true
 }
@@ -122,15 +141,23 @@ func (c *consumer) claim(m *message, now time.Time) queue.Claim {
 	m.claimed = now
 	m.from.claimed++
 	return queue.Claim{Entry: m.Entry, Held: c.link.alive, Settle: func(ctx context.Context, p queue.Progress) error {
-		c.mu.Lock()
-		if p.State == queue.Delivered && !m.stalled && time.Until(c.slowUntil[m.Host]) > patience {
-			delete(c.slowUntil, m.Host)
-		}
-		c.mu.Unlock()
 		e := m.Entry
 		if e.Progress = p; p.State == queue.Delivered {
+			c.noteDelivery(m)
 			return c.store.explain(c.finish(ctx, m, nil))
 		}
 		return c.store.explain(c.finish(ctx, m, new(c.store.names.messageFor(e))))
 	}}
+}
+
+func (c *consumer) noteDelivery(m *message) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if m.stalled {
+		return
+	}
+	soon := time.Now().Add(patience)
+	if c.quickUntil[m.Host] = soon; c.slowUntil[m.Host].After(soon) {
+		delete(c.slowUntil, m.Host) // it has recovered
+	}
 }

@@ -46,6 +46,8 @@ type source struct {
 	held    int
 	claimed int
 	waiting []*message
+
+	allowance int // how many more a slow lane may turn over for now
 }
 
 type consumer struct {
@@ -62,11 +64,12 @@ type consumer struct {
 	served     map[string]uint64 // the last turn of each host that has messages waiting
 	turn       uint64
 
-	mu        sync.Mutex
-	sources   []*source
-	held      map[*message]struct{} // whether waiting, claimed or being moved
-	slowUntil map[string]time.Time
-	closing   bool
+	mu         sync.Mutex
+	sources    []*source
+	held       map[*message]struct{} // whether waiting, claimed or being moved
+	slowUntil  map[string]time.Time
+	quickUntil map[string]time.Time
+	closing    bool
 }
 
 // Consume implements [queue.Store].
@@ -77,7 +80,8 @@ func (s *Store) Consume(ctx context.Context, capacity int) (queue.Consumer, erro
 	}
 	c := &consumer{
 		store: s, link: l, window: min(2*capacity, max(usualWindow, capacity/maxSubscriptions)),
-		ready: make(chan struct{}, 1), held: map[*message]struct{}{}, slowUntil: map[string]time.Time{},
+		ready: make(chan struct{}, 1), held: map[*message]struct{}{},
+		slowUntil: map[string]time.Time{}, quickUntil: map[string]time.Time{},
 	}
 	for lane := range lanes {
 		c.sources = append(c.sources, &source{name: s.names.ready(lane)}, &source{name: s.names.slow(lane), slow: true})

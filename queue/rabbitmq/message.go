@@ -14,13 +14,12 @@ import (
 // messageOf writes the headers anew each time. Were the broker's x-death header
 // kept, it would take a second visit to a queue for a cycle.
 func messageOf(e queue.Entry) amqp.Publishing {
-	lane, _ := lanesOf(e.Host)
 	return amqp.Publishing{
 		MessageId:    e.ID,
 		DeliveryMode: amqp.Persistent,
 		Body:         e.Request,
 		Headers: amqp.Table{
-			"lane":       strconv.Itoa(lane),
+			"lane":       strconv.Itoa(laneOf(e.Host)),
 			"host":       e.Host,
 			"added":      e.Added.UnixMicro(),
 			"due":        e.Due.UnixMicro(),

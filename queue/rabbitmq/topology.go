@@ -38,10 +38,17 @@ func (t topology) wait(d time.Duration) string {
 	return fmt.Sprintf("%s.wait.%dms", t, d.Milliseconds())
 }
 
-// lanesOf picks two lanes apart, so that hosts which share one rarely share both.
-func lanesOf(host string) (ready, slow int) {
-	sum := crc32.ChecksumIEEE([]byte(host))
-	return int(sum % lanes), int(sum >> 16 % lanes)
+func laneOf(host string) int { return int(crc32.ChecksumIEEE([]byte(host)) % lanes) }
+
+// slowLaneOf takes other bits than laneOf, so that hosts which share one lane rarely
+// share both. Half of the lanes are for hosts that answer quickly and only have much
+// to do, which must not wait behind those that hang. Any choice is a valid store.
+func slowLaneOf(host string, quick bool) int {
+	lane := int(crc32.ChecksumIEEE([]byte(host)) >> 16 % (lanes / 2))
+	if quick {
+		lane += lanes / 2
+	}
+	return lane
 }
 
 // waits lists the delays that have a queue, the longest first.
@@ -90,8 +97,7 @@ func (t topology) messageFor(e queue.Entry) outgoing {
 			return m
 		}
 	}
-	lane, _ := lanesOf(e.Host)
-	m.to = t.ready(lane)
+	m.to = t.ready(laneOf(e.Host))
 	return m
 }
 
