@@ -94,7 +94,7 @@ func TestScrapesOfALargeStoreAreQuickBoundedAndLeaveItAtRest(t *testing.T) {
 		assert.Empty(t, scrape(), "there is no count yet")
 		for range 9 {
 			time.Sleep(10 * time.Second)
-			assert.EqualValues(t, maxLabelledHosts+100, scrape()["rebound_queue_pending"])
+			assert.InDelta(t, maxLabelledHosts+100, scrape()["rebound_queue_pending"], 0)
 		}
 		assert.EqualValues(t, 1, counts.Load())
 		time.Sleep(time.Minute)
