@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"encoding/hex"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,37 +14,68 @@ import (
 	"github.com/rebound/rebound/internal/testenv"
 )
 
-// BenchmarkFetchBesideCurl times whole processes against nginx on loopback. The
-// two take turns, and the ratio is that of their medians: under 1, rebound is faster.
+// BenchmarkFetchBesideCurl times whole processes against nginx on loopback. The two take
+// turns, and each ratio is that of their medians: under 1, rebound is faster. For --sha256,
+// curl is followed by openssl, which like Go uses the processor's SHA instructions.
 func BenchmarkFetchBesideCurl(b *testing.B) {
-	curl, binary := testenv.Program(b, "curl"), clitest.Build(b)
+	curl, openssl, binary := testenv.Program(b, "curl"), testenv.Program(b, "openssl"), clitest.Build(b)
 	nginx := testenv.StartNginx(b, "sendfile on;", "root .;")
 	small, large := randomFile(b, nginx.Dir, 1<<10), randomFile(b, nginx.Dir, 1<<30)
 	saved := filepath.Join(b.TempDir(), "saved")
 
-	for _, c := range []struct{ name, source, output string }{
-		{"1KiB/file", small, saved}, {"1GiB/discarded", large, os.DevNull}, {"1GiB/file", large, saved},
+	for _, c := range []struct {
+		name, source string
+		flags        []string
+		checked      bool
+	}{
+		{"1KiB/file", small, []string{"-o", saved}, false},
+		{"1KiB/resumable", small, []string{"-C-", "-o", saved}, false},
+		{"1KiB/checked", small, []string{"-o", saved}, true},
+		{"1GiB/discarded", large, []string{"-o", os.DevNull}, false},
+		{"1GiB/file", large, []string{"-o", saved}, false},
+		{"1GiB/resumable", large, []string{"-C-", "-o", saved}, false},
+		{"1GiB/checked", large, []string{"-o", saved}, true},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			args := []string{"-fsS", "-o", c.output, "http://" + nginx.Addr + "/" + filepath.Base(c.source)}
-			commands := [2][]string{append([]string{binary, "fetch"}, args...), append([]string{curl, "-q", "--noproxy", "*"}, args...)}
-			var took [2][]time.Duration
-			for turn := 0; b.Loop(); turn++ {
-				for _, i := range []int{turn % 2, 1 - turn%2} {
+			args := append(c.flags, "-fsS", "http://"+nginx.Addr+"/"+filepath.Base(c.source))
+			ours := contender{commands: [][]string{slices.Concat([]string{binary, "fetch"}, args)}}
+			theirs := contender{commands: [][]string{slices.Concat([]string{curl, "-q", "--noproxy", "*"}, args)}}
+			if c.checked {
+				ours.commands[0] = append(ours.commands[0], "--sha256", hex.EncodeToString(hashOfFile(b, c.source)))
+				theirs.commands = append(theirs.commands, []string{openssl, "sha256", saved})
+			}
+			for order := []*contender{&ours, &theirs}; b.Loop(); slices.Reverse(order) {
+				for _, next := range order {
 					require.NoError(b, os.RemoveAll(saved))
-					start := time.Now()
-					got := clitest.NewProcess(b, commands[i][0], commands[i][1:]...).Finish(b)
-					took[i] = append(took[i], time.Since(start))
-					require.Equal(b, clitest.Result{}, got)
+					next.run(b)
 				}
 			}
-			ours, theirs := medianMillis(took[0]), medianMillis(took[1])
 			b.ReportMetric(0, "ns/op") // it would be the sum of the two
-			b.ReportMetric(ours, "rebound-ms")
-			b.ReportMetric(theirs, "curl-ms")
-			b.ReportMetric(ours/theirs, "ratio")
+			b.ReportMetric(medianMillis(ours.wall), "rebound-ms")
+			b.ReportMetric(medianMillis(theirs.wall), "curl-ms")
+			b.ReportMetric(medianMillis(ours.wall)/medianMillis(theirs.wall), "ratio")
+			b.ReportMetric(medianMillis(ours.cpu), "rebound-cpu-ms")
+			b.ReportMetric(medianMillis(theirs.cpu), "curl-cpu-ms")
+			b.ReportMetric(medianMillis(ours.cpu)/medianMillis(theirs.cpu), "cpu-ratio")
 		})
 	}
+}
+
+// A contender is the commands that do a job, and the times that each turn took.
+type contender struct {
+	commands  [][]string
+	wall, cpu []time.Duration
+}
+
+func (c *contender) run(b *testing.B) {
+	start, cpu := time.Now(), time.Duration(0)
+	for _, command := range c.commands {
+		process := clitest.NewProcess(b, command[0], command[1:]...)
+		got := process.Finish(b)
+		require.Zero(b, got.Code, got.Stderr)
+		cpu += process.ProcessState.UserTime() + process.ProcessState.SystemTime()
+	}
+	c.wall, c.cpu = append(c.wall, time.Since(start)), append(c.cpu, cpu)
 }
 
 func medianMillis(times []time.Duration) float64 {

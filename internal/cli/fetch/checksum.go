@@ -76,7 +76,7 @@ func (h *heldBody) Write(p []byte) (int, error) {
 }
 
 func (h *heldBody) copyTo(w io.Writer) error {
-	buf := make([]byte, bufferSize)
+	buf := make([]byte, min(h.Size(), bufferSize))
 	for offset := int64(0); offset < h.Size(); {
 		n, err := h.ReadFromOffset(buf, offset)
 		if err != nil {

@@ -1,18 +1,14 @@
 package fetch
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -28,25 +24,19 @@ import (
 
 // connectionFlags are the flags that set up the base transport.
 type connectionFlags struct {
-	caFile, certFile, keyFile string
-	insecure                  bool
-	compressed                bool
+	tls        tlsFlags
+	compressed bool
+	proxy      *string // nil leaves it to the environment
+	socket     string
+	resolve    []string
 
-	proxy   *string // nil leaves it to the environment
-	socket  string
-	resolve []string
-
-	refused map[string]error // why a scheme may not be used
+	forbidden map[string]bool // schemes, by --proto
 }
 
 func (c *connectionFlags) register(flags *pflag.FlagSet) {
-	c.refused = map[string]error{}
+	c.forbidden = map[string]bool{}
 	flags.BoolVar(&c.compressed, "compressed", false, "ask for gzip, and unzip the response")
-	flags.Func("cacert", "trust the certificates in this PEM `file`, not the system's (default $CURL_CA_BUNDLE)", cli.SetPath(&c.caFile))
-	flags.BoolVarP(&c.insecure, "insecure", "k", false, "do not verify the server's certificate")
-	flags.FuncP("cert", "E", "the client certificate, in a PEM `file` that may hold its key too", cli.SetPath(&c.certFile))
-	flags.Func("key", "the key of --cert, in a PEM `file` with no password", cli.SetPath(&c.keyFile))
-	flags.Bool("tlsv1.2", false, "accepted as in curl: TLS is always 1.2 or later")
+	c.tls.register(flags)
 	flags.Func("proto", "the `protocols` to allow, in redirects too, as in =https or -all,+https", c.setProtocols)
 	// It is read later, since pflag's error would quote its password.
 	flags.FuncP("proxy", "x", "the `URL` of an http, https or socks5 proxy, or '' for none", func(text string) error {
@@ -59,7 +49,7 @@ func (c *connectionFlags) register(flags *pflag.FlagSet) {
 
 // setProtocols passes over the protocols that only curl speaks.
 func (c *connectionFlags) setProtocols(list string) error {
-	clear(c.refused)
+	clear(c.forbidden)
 	for item := range strings.SplitSeq(strings.ToLower(list), ",") {
 		match := protocolItem.FindStringSubmatch(strings.TrimSpace(item))
 		if match == nil {
@@ -68,9 +58,9 @@ func (c *connectionFlags) setProtocols(list string) error {
 		for _, scheme := range []string{"http", "https"} {
 			switch sign, named := match[1], match[2] == scheme || match[2] == "all"; {
 			case named && sign != "-":
-				delete(c.refused, scheme)
+				c.forbidden[scheme] = false
 			case named, sign == "=":
-				c.refused[scheme] = exit.Errorf(exit.Scheme, "--proto does not allow %s", scheme)
+				c.forbidden[scheme] = true
 			}
 		}
 	}
@@ -82,7 +72,7 @@ var protocolItem = regexp.MustCompile(`^([-+=]?)(all|https?|dict|file|[st]?ftps?
 func (c *connectionFlags) newPool() (pool *http.Transport, err error) {
 	pool = rebound.NewPool()
 	pool.DisableCompression = !c.compressed
-	if pool.TLSClientConfig, err = c.tlsConfig(); err != nil {
+	if pool.TLSClientConfig, err = c.tls.config(); err != nil {
 		return nil, err
 	}
 	if c.proxy != nil {
@@ -102,49 +92,6 @@ func (c *connectionFlags) newPool() (pool *http.Transport, err error) {
 	}
 	dialer.Fixed, err = fixedAddresses(c.resolve)
 	return pool, err
-}
-
-func (c *connectionFlags) tlsConfig() (config *tls.Config, err error) {
-	config = &tls.Config{InsecureSkipVerify: c.insecure, MinVersion: tls.VersionTLS12}
-	if bundle := os.Getenv("CURL_CA_BUNDLE"); c.caFile != "" {
-		if config.RootCAs, err = loadAuthorities("--cacert", c.caFile); err != nil {
-			return nil, err
-		}
-	} else if bundle != "" && !c.insecure {
-		// A stale variable does not stand in the way of plain HTTP.
-		config.RootCAs, err = loadAuthorities("CURL_CA_BUNDLE", bundle)
-		c.refused["https"] = cmp.Or(c.refused["https"], err)
-	}
-
-	switch {
-	case c.certFile == "" && c.keyFile != "":
-		return nil, exit.Errorf(exit.Usage, "--key needs --cert")
-	case c.certFile == "":
-		return config, nil
-	}
-	cert, err := tls.LoadX509KeyPair(c.certFile, cmp.Or(c.keyFile, c.certFile))
-	if errors.Is(err, os.ErrNotExist) && strings.Contains(strings.TrimPrefix(c.certFile, filepath.VolumeName(c.certFile)), ":") {
-		err = errors.New("no such file, and it takes no :password") // which err would show
-	}
-	if err != nil {
-		return nil, exit.Errorf(exit.ClientCertificate, "--cert needs a certificate and a key in PEM, not encrypted: %w", err)
-	}
-	// As with curl, it is sent even if the server lists other authorities.
-	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &cert, nil }
-	return config, nil
-}
-
-// loadAuthorities returns a pool that trusts nobody along with an error.
-func loadAuthorities(setting, path string) (*x509.CertPool, error) {
-	authorities := x509.NewCertPool()
-	pem, err := os.ReadFile(path)
-	if err != nil {
-		return authorities, exit.Errorf(exit.CertificateCAs, "%s: %w", setting, err)
-	}
-	if !authorities.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte("\ufeff"))) {
-		return authorities, exit.Errorf(exit.CertificateCAs, "%s: %s holds no PEM certificate", setting, path)
-	}
-	return authorities, nil
 }
 
 // proxyAt reads -x. Unlike a proxy from the environment, it serves loopback addresses too.

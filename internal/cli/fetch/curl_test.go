@@ -1,14 +1,12 @@
 package fetch
 
 import (
-	"net/url"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/rebound/rebound/internal/cli/clitest"
 	"github.com/rebound/rebound/internal/cli/exit"
@@ -97,14 +95,9 @@ func TestFetchSendsAndWritesWhatCurlDoes(t *testing.T) {
 	t.Parallel()
 	curl := testenv.Program(t, "curl")
 	s := newSite(t)
-	port := func(address string) string {
-		u, err := url.Parse(address)
-		require.NoError(t, err)
-		return u.Port()
-	}
 	expand := strings.NewReplacer("␣", " ", "∅", "", "CURL_", "CURL_", "NO_PROXY", "NO_PROXY",
-		"URL", s.url, "OTHER", s.otherURL, "TLSPORT", port(s.tlsURL), "TLS", s.tlsURL, "MUTUAL", s.mutualURL, "SOCKET", s.socket,
-		"HOST", strings.TrimPrefix(s.url, "http://"), "PORT", port(s.url), "PROXY", s.proxy, "CLOSED", testenv.FreeAddr(t))
+		"URL", s.url, "OTHER", s.otherURL, "TLSPORT", portOf(t, s.tlsURL), "TLS", s.tlsURL, "MUTUAL", s.mutualURL, "SOCKET", s.socket,
+		"HOST", strings.TrimPrefix(s.url, "http://"), "PORT", portOf(t, s.url), "PROXY", s.proxy, "CLOSED", testenv.FreeAddr(t))
 	for code, lines := range curlCases {
 		for _, line := range lines {
 			t.Run(line, func(t *testing.T) {

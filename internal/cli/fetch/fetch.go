@@ -85,7 +85,7 @@ func (f *command) fetch(ctx context.Context, cmd *cobra.Command, stdin io.Reader
 	stderr := &console{w: cmd.ErrOrStderr(), quiet: f.silent && !f.verbose}
 	defer stderr.close()
 	t := &transfer{command: f, wire: &wire{
-		pool: pool, caFlagGiven: f.connection.caFile != "", stderr: stderr, meter: m, stalls: stallWatch{limit: f.stallLimit},
+		pool: pool, tls: &f.connection.tls, stderr: stderr, meter: m, stalls: stallWatch{limit: f.stallLimit},
 		showsHeaders: f.verbose, progress: !f.silent && !f.noProgress && (f.forceProgress || isTerminal(stderr.w)),
 	}}
 

@@ -80,16 +80,16 @@ func (t *transfer) send(req *http.Request) (*http.Response, error) {
 // sendHop makes one call, and writes the headers of its answer.
 func (t *transfer) sendHop(req *http.Request, redirects int) (*http.Response, error) {
 	t.meter.sending(req, redirects)
-	if err := t.connection.refused[req.URL.Scheme]; err != nil {
+	if t.connection.forbidden[req.URL.Scheme] {
 		request.CloseBody(req)
-		return nil, err
+		return nil, exit.Errorf(exit.Scheme, "--proto does not allow %s", req.URL.Scheme)
 	}
 	t.lastHop, t.gaveUp = req, rebound.Record{}
 	t.plan, _ = t.transport.Explain(req) // RoundTrip has the same error
 	t.stalls.prepare(t.plan)
 	resp, err := t.transport.RoundTrip(req)
 	if err != nil {
-		return nil, sendFailure(err, t.gaveUp)
+		return nil, t.tls.explain(sendFailure(err, t.gaveUp))
 	}
 	t.meter.answered(req, resp)
 	if err = t.headers.writeHead(resp); err == nil && t.writesHead() {

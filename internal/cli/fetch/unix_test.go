@@ -161,3 +161,47 @@ func TestBinaryReachesATerminalOnlyIfAskedFor(t *testing.T) {
 	assert.NotContains(t, got.Stdout, "\x00")
 	assert.Equal(t, clitest.Result{Stdout: "a\x00b"}, onTerminal(t, "fetch", "-o", "-", server.URL).Finish(t))
 }
+
+func TestAServerCannotGiveOrdersToATerminal(t *testing.T) {
+	t.Parallel()
+	server := scripted(t, reboundtest.Step{Header: http.Header{"Content-Type": {"a\u009b2J"}}, Body: "é\x1b[2J\u009b\x9b\tz"})
+	got := onTerminal(t, "fetch", "-D-", "-w", "%{content_type}%header{content-type}%{json}%{header_json}", server.URL).Finish(t)
+	assert.Contains(t, got.Stdout, "é\ufffd[2J\ufffd\ufffd\tz")
+	assert.Equal(t, 5, strings.Count(got.Stdout, `a\u009b2J`))
+	assert.NotContains(t, got.Stdout, "\x9b")
+}
+
+func TestASignalKeepsThePartOfADownloadThatMayGoOn(t *testing.T) {
+	t.Parallel()
+	server, dir := scripted(t, stalling(tagged(contentA, `"a"`)), tagged(contentA, `"a"`)), t.TempDir()
+	target, link := clitest.TempFile(t, "file", "old"), filepath.Join(dir, "link")
+	require.NoError(t, os.Symlink(target, link))
+	c := startStalled(t, target, "-C-", server.URL)
+	require.NoError(t, c.Process.Signal(syscall.SIGTERM))
+	assert.Equal(t, exit.Interrupted, c.Finish(t).Code)
+	for name := range filesIn(t, filepath.Dir(target)) {
+		assert.Equal(t, fs.FileMode(0o600), statOf(t, filepath.Join(filepath.Dir(target), name)).Mode(), "as private as the file")
+	}
+
+	require.NoError(t, os.Chmod(target, 0o750))
+	assert.Contains(t, clitest.Run(t, "fetch", "-C-", "-o", link, server.URL).Stderr, "resuming")
+	assertOnly(t, target, contentA)
+	assert.Equal(t, fs.FileMode(0o750), statOf(t, target).Mode())
+}
+
+func TestWhatOthersHavePutInThePlaceOfAPartIsNotWritten(t *testing.T) {
+	plants := map[string]func(theirs, name string) error{"a symbolic link": os.Symlink, "a hard link": os.Link}
+	for kind, plant := range plants {
+		for _, suffix := range []string{partSuffix, lockSuffix} {
+			server := scripted(t, cutShort(tagged(contentA, `"a"`)), tagged(contentA, `"a"`))
+			path, theirs := leavePart(t, server.URL), clitest.TempFile(t, "theirs", contentA[:cutSize])
+			name := strings.TrimSuffix(partsIn(filepath.Dir(path))[0], partSuffix) + suffix
+			require.NoError(t, os.Remove(name))
+			require.NoError(t, plant(theirs, name))
+
+			assert.Zero(t, clitest.Run(t, "fetch", "-C-", "-o", path, server.URL).Code, kind)
+			assert.Equal(t, digest(contentA), digest(filesIn(t, filepath.Dir(path))["file"]), kind)
+			assertOnly(t, theirs, contentA[:cutSize])
+		}
+	}
+}

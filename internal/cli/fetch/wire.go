@@ -25,7 +25,7 @@ type wire struct {
 	pool                   *http.Transport
 	stderr                 *console
 	showsHeaders, progress bool
-	caFlagGiven            bool
+	tls                    *tlsFlags
 	meter                  *meter // nil without -w
 	stalls                 stallWatch
 
@@ -63,7 +63,7 @@ func (w *wire) Through(pool *http.Transport) http.RoundTripper { return wireThro
 // CURL_CA_BUNDLE is no flag, and does not.
 func (w *wire) Overrule(route *tls.Config) {
 	flags := w.pool.TLSClientConfig
-	if w.caFlagGiven {
+	if w.tls.caFile != "" {
 		route.RootCAs = flags.RootCAs
 	}
 	route.GetClientCertificate = flags.GetClientCertificate // which comes before Certificates
@@ -79,6 +79,7 @@ func (t wireThrough) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func (w *wire) send(pool *http.Transport, req *http.Request) (*http.Response, error) {
+	w.tls.prepare(pool, req)
 	if httptrace.ContextClientTrace(req.Context()) == nil { // a health check, and no part of the call
 		return pool.RoundTrip(req)
 	}
