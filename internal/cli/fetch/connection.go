@@ -1,16 +1,12 @@
 package fetch
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net"
 	"net/http"
 	"net/netip"
-	"net/url"
-	"os"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -90,44 +86,9 @@ func (c *connectionFlags) newPool() (pool *http.Transport, err error) {
 			return new(net.Dialer).DialContext(ctx, "unix", c.socket)
 		}
 	}
+	separateProxyTLS(pool, &c.tls)
 	dialer.Fixed, err = fixedAddresses(c.resolve)
 	return pool, err
-}
-
-// proxyAt reads -x. Unlike a proxy from the environment, it serves loopback addresses too.
-func proxyAt(text string) (func(*http.Request) (*url.URL, error), error) {
-	if text = strings.TrimSpace(text); text == "" {
-		return nil, nil
-	}
-	if !strings.Contains(text, "://") {
-		text = "http://" + text
-	}
-	proxy, err := url.Parse(text)
-	switch {
-	case err != nil || proxy.Hostname() == "":
-		return nil, exit.Errorf(exit.ResolveProxy, "-x: want [scheme://][user:password@]host[:port], with the password percent-encoded")
-	case !slices.Contains([]string{"http", "https", "socks5", "socks5h"}, proxy.Scheme):
-		return nil, exit.Errorf(exit.Connect, "-x: a proxy speaks http, https, socks5 or socks5h, not %s", proxy.Scheme)
-	case proxy.Port() == "" && proxy.Scheme != "https":
-		proxy.Host = net.JoinHostPort(proxy.Hostname(), "1080") // curl's default
-	}
-	exempt := strings.Fields(strings.ReplaceAll(strings.ToLower(cmp.Or(os.Getenv("no_proxy"), os.Getenv("NO_PROXY"))), ",", " "))
-	return func(req *http.Request) (*url.URL, error) {
-		host := strings.ToLower(req.URL.Hostname())
-		if slices.ContainsFunc(exempt, func(entry string) bool { return covers(entry, host) }) {
-			return nil, nil
-		}
-		return proxy, nil
-	}, nil
-}
-
-// covers reports whether an entry of NO_PROXY is host, or its domain or network.
-func covers(entry, host string) bool {
-	if network, err := netip.ParsePrefix(entry); err == nil {
-		address, err := netip.ParseAddr(host)
-		return err == nil && network.Contains(address)
-	}
-	return entry == "*" || strings.HasSuffix("."+strings.Trim(host, "."), "."+strings.Trim(entry, "."))
 }
 
 var resolveEntry = regexp.MustCompile(`^\+?(\[[^]]+]|[^:]+):(\d{1,5}):(.+)$`)

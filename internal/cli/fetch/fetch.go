@@ -42,11 +42,11 @@ func (f *command) run(cmd *cobra.Command) error {
 		ctx, cancel = context.WithTimeout(ctx, f.maxTime)
 		defer cancel()
 	}
+	stdin, std := cmd.InOrStdin(), streams{cmd.OutOrStdout(), cmd.ErrOrStderr()}
 	if f.writeOut == "" {
-		return f.blameContext(ctx, f.fetch(ctx, cmd, cmd.InOrStdin(), nil))
+		return f.blameContext(ctx, f.fetch(ctx, stdin, std, nil))
 	}
 
-	stdin := cmd.InOrStdin()
 	format, err := cli.Await(ctx, func() (format, error) { return loadFormat(f.writeOut, stdin) })
 	if err != nil {
 		return f.blameContext(ctx, err)
@@ -55,11 +55,11 @@ func (f *command) run(cmd *cobra.Command) error {
 		stdin = nil
 	}
 	m := newMeter(f.urls[0], f.output)
-	err = f.blameContext(ctx, f.fetch(ctx, cmd, stdin, m))
+	err = f.blameContext(ctx, f.fetch(ctx, stdin, std, m))
 	if code := exitCode(err); code == exit.Usage || code == exit.Interrupted {
 		return err
 	}
-	return cmp.Or(err, format.print(m.finish(err), cmd.OutOrStdout(), cmd.ErrOrStderr()))
+	return cmp.Or(err, format.print(m.finish(err), std))
 }
 
 // blameContext puts the end of ctx in the place of an error that it has caused.
@@ -76,13 +76,13 @@ func (f *command) blameContext(ctx context.Context, err error) error {
 }
 
 // fetch sets a transfer up, and runs it. m is nil without -w, and stdin if that has read it.
-func (f *command) fetch(ctx context.Context, cmd *cobra.Command, stdin io.Reader, m *meter) error {
+func (f *command) fetch(ctx context.Context, stdin io.Reader, std streams, m *meter) error {
 	pool, err := f.connection.newPool()
 	if err != nil {
 		return err
 	}
 	defer pool.CloseIdleConnections()
-	stderr := &console{w: cmd.ErrOrStderr(), quiet: f.silent && !f.verbose}
+	stderr := &console{w: std.stderr, quiet: f.silent && !f.verbose}
 	defer stderr.close()
 	t := &transfer{command: f, wire: &wire{
 		pool: pool, tls: &f.connection.tls, stderr: stderr, meter: m, stalls: stallWatch{limit: f.stallLimit},
@@ -110,7 +110,7 @@ func (f *command) fetch(ctx context.Context, cmd *cobra.Command, stdin io.Reader
 		req.Header.Del("Accept-Encoding") // net/http unzips only what it asked for itself
 	}
 	// Before anything is sent: the answer to a POST cannot be asked for again.
-	if err := t.openOutputs(ctx, req, cmd); err != nil {
+	if err := t.openOutputs(ctx, req, std); err != nil {
 		request.CloseBody(req)
 		return err
 	}
@@ -127,17 +127,17 @@ func (f *command) fetch(ctx context.Context, cmd *cobra.Command, stdin io.Reader
 	return err
 }
 
-func (t *transfer) openOutputs(ctx context.Context, req *http.Request, cmd *cobra.Command) (err error) {
+func (t *transfer) openOutputs(ctx context.Context, req *http.Request, std streams) (err error) {
 	if t.createDirs {
 		if err := createDirs(t.output, t.headerFile); err != nil {
 			return err
 		}
 	}
-	if t.headers, err = openHeaderFile(ctx, t.headerFile, cmd.OutOrStdout()); err != nil {
+	if t.headers, err = openHeaderFile(ctx, t.headerFile, std); err != nil {
 		return err
 	}
 	resume := t.continues && isPlainGet(req) && !t.writesHead() && req.Header.Get("Range") == ""
-	if t.out, err = openOutput(ctx, t.output, cmd.OutOrStdout(), resume); err != nil {
+	if t.out, err = openOutput(ctx, t.output, std, resume); err != nil {
 		t.headers.close()
 	}
 	return err

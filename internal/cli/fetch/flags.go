@@ -89,10 +89,10 @@ func (f *command) register(flags *pflag.FlagSet) {
 	flags.BoolVarP(&f.follow, "location", "L", false, "follow redirects")
 	flags.IntVar(&f.maxRedirects, "max-redirs", 50, "follow at most `n` redirects; -1 is no limit")
 
-	flags.FuncP("output", "o", "write to `file`, which a failed download never replaces", cli.SetPath(&f.output))
+	flags.FuncP("output", "o", "write to `file`, which a broken download never replaces", cli.SetPath(&f.output))
 	flags.BoolVarP(&f.remoteName, "remote-name", "O", false, "as -o, with the last part of the URL's path as the name")
 	flags.BoolVar(&f.createDirs, "create-dirs", false, "make the directories that -o and -D need")
-	flags.FuncP("continue-at", "C", "with `-`, keep a GET to a file that does not finish, and go on with one that was kept", f.setContinues)
+	flags.FuncP("continue-at", "C", "keep an unfinished download, and go on from one that was kept; the `offset` must be -", f.setContinues)
 	flags.Func("sha256", "write nothing, and exit with 120, unless the body has this `digest`", f.checksum.set)
 	flags.BoolVarP(&f.include, "include", "i", false, "write the response headers before the body")
 	flags.FuncP("dump-header", "D", "write the response headers to `file`; - is stdout", cli.SetPath(&f.headerFile))

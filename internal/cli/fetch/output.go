@@ -41,12 +41,27 @@ type output struct {
 	part *part
 }
 
+// streams are the command's own outputs.
+type streams struct{ stdout, stderr io.Writer }
+
+// named returns the stream that path stands for, or nil. Opened afresh, a redirected stream
+// would have two positions, and what is written at one would cover the other's.
+func (s streams) named(path string) io.Writer {
+	switch path {
+	case "", stdoutName, "/dev/stdout", "/dev/fd/1":
+		return s.stdout
+	case "/dev/stderr", "/dev/fd/2":
+		return s.stderr
+	}
+	return nil
+}
+
 // openOutput leaves what an earlier run has downloaded only if resume is set.
-func openOutput(ctx context.Context, path string, stdout io.Writer, resume bool) (*output, error) {
-	if path == "" || path == stdoutName {
-		out := &output{w: stdout, terminal: isTerminal(stdout)}
+func openOutput(ctx context.Context, path string, std streams, resume bool) (*output, error) {
+	if w := std.named(path); w != nil {
+		out := &output{w: w, terminal: isTerminal(w)}
 		if out.terminal && path == "" {
-			out.text = transform.NewWriter(stdout, runes.Map(harmless))
+			out.text = transform.NewWriter(w, runes.Map(harmless))
 			out.w = out.text
 		}
 		return out, nil
@@ -104,13 +119,13 @@ func openInPlace(ctx context.Context, path string, flag int) (*output, error) {
 
 // openHeaderFile opens the file of -D. It tells of this run, whatever becomes of that, so
 // it is written in place.
-func openHeaderFile(ctx context.Context, path string, stdout io.Writer) (*output, error) {
+func openHeaderFile(ctx context.Context, path string, std streams) (*output, error) {
 	flag := os.O_CREATE | os.O_TRUNC
 	switch {
 	case path == "":
 		return &output{w: io.Discard}, nil
-	case path == stdoutName:
-		return openOutput(ctx, path, stdout, false)
+	case std.named(path) != nil:
+		return openOutput(ctx, path, std, false)
 	case descriptorPath.MatchString(followLinks(path)):
 		flag = os.O_APPEND
 	}

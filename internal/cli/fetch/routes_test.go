@@ -73,7 +73,9 @@ func TestConnectionFlagsWorkWithARoutesTLS(t *testing.T) {
 		{"{ca: other.pem}", "", []string{"--cacert", "ca.pem", s.tlsURL}, 0},
 		{"{ca: other.pem}", "CURL_CA_BUNDLE=ca.pem", []string{s.tlsURL}, exit.Certificate},
 		{"{ca: other.pem}", "", []string{"-k", s.tlsURL}, 0},
-		{"{ca: ca.pem}", "CURL_CA_BUNDLE=ca.pem", []string{"-x", s.tlsURL, "http://127.0.0.1/"}, 0},
+		{"{ca: ca.pem, server_name: example.com}", "CURL_CA_BUNDLE=ca.pem", []string{"-x", s.tlsURL, "https://127.0.0.1/"}, 0},
+		{"{ca: ca.pem}", "CURL_CA_BUNDLE=ca.pem", []string{"-x", s.tlsURL, s.url}, 0},
+		{"{ca: ca.pem}", "CURL_CA_BUNDLE=other.pem", []string{"-x", s.tlsURL, s.url}, exit.Certificate},
 	} {
 		s.files["c.yaml"] = "routes: [{match: {host: 127.0.0.1}, tls: " + c.tls + "}]"
 		got := s.observe(t, clitest.NewChild(t, quickFetch(append(c.args, "--config", "c.yaml", "-o", os.DevNull)...)...), strings.Fields(c.env))

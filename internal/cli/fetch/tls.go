@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -77,15 +76,10 @@ func addAuthorities(authorities *x509.CertPool, setting, path string) error {
 	return nil
 }
 
-// prepare comes before req is sent through pool. A bundle that cannot be read leaves nobody
-// trusted, which [tlsFlags.explain] then accounts for.
-func (c *tlsFlags) prepare(pool *http.Transport, req *http.Request) {
-	secure := req.URL.Scheme == "https"
-	if pool.Proxy != nil && !secure {
-		proxy, _ := pool.Proxy(req) // the pool reports the error
-		secure = proxy != nil && proxy.Scheme == "https"
-	}
-	if secure && c.loadBundle != nil {
+// prepare comes before each handshake. A bundle that cannot be read leaves nobody trusted,
+// which [tlsFlags.explain] then accounts for.
+func (c *tlsFlags) prepare() {
+	if c.loadBundle != nil {
 		_ = c.loadBundle()
 	}
 }

@@ -114,13 +114,15 @@ func TestAFIFOIsWrittenInPlace(t *testing.T) {
 
 func TestDevStdoutAddsToTheFileThatTheShellOpened(t *testing.T) {
 	path := clitest.TempFile(t, "log", "before ")
-	log, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	log, err := os.OpenFile(path, os.O_WRONLY, 0)
 	require.NoError(t, err)
-	c := clitest.NewChild(t, "fetch", "-o", "/dev/stdout", scripted(t, stepOK).URL)
+	_, err = log.Seek(0, io.SeekEnd)
+	require.NoError(t, err)
+	c := clitest.NewChild(t, "fetch", "-o", "/dev/stdout", "-w", " after", scripted(t, stepOK).URL)
 	c.Stdout = log
 	assert.Equal(t, 0, c.Finish(t).Code)
 	assert.NoError(t, log.Close())
-	assert.Equal(t, map[string]string{"log": "before hello"}, filesIn(t, filepath.Dir(path)))
+	assert.Equal(t, map[string]string{"log": "before hello after"}, filesIn(t, filepath.Dir(path)))
 }
 
 // onTerminal prepares the command with a terminal as its stdout and stderr.

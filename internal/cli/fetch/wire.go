@@ -79,7 +79,9 @@ func (t wireThrough) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func (w *wire) send(pool *http.Transport, req *http.Request) (*http.Response, error) {
-	w.tls.prepare(pool, req)
+	if req.URL.Scheme == "https" {
+		w.tls.prepare()
+	}
 	if httptrace.ContextClientTrace(req.Context()) == nil { // a health check, and no part of the call
 		return pool.RoundTrip(req)
 	}

@@ -59,8 +59,8 @@ func writeOutHelp() string {
 	return help
 }
 
-func (f format) print(r report, stdout, stderr io.Writer) error {
-	w, rest, variables := stdout, string(f), r.variables()
+func (f format) print(r report, std streams) error {
+	w, rest, variables := std.stdout, string(f), r.variables()
 	for rest != "" {
 		at := directive.FindStringIndex(rest)
 		if at == nil {
@@ -79,9 +79,9 @@ func (f format) print(r report, stdout, stderr io.Writer) error {
 		case name == "header_json":
 			value = jsonOf(r.headerInLowerCase())
 		case name == "stdout":
-			next = stdout
+			next = std.stdout
 		case name == "stderr":
-			next = stderr
+			next = std.stderr
 		}
 		if isTerminal(w) {
 			value = redact.Printable(value)

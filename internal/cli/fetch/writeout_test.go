@@ -61,7 +61,7 @@ func FuzzAFormatWithNoDirectiveIsPrintedAsItIs(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		var out strings.Builder
-		require.NoError(t, format(text).print(report{}, &out, io.Discard))
+		require.NoError(t, format(text).print(report{}, streams{&out, io.Discard}))
 		if !strings.ContainsAny(text, `%\`) {
 			assert.Equal(t, text, out.String())
 		}
