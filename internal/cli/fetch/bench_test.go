@@ -37,7 +37,7 @@ func BenchmarkFetchBesideCurl(b *testing.B) {
 		{"1GiB/checked", large, []string{"-o", saved}, true},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			args := append(c.flags, "-fsS", "http://"+nginx.Addr+"/"+filepath.Base(c.source))
+			args := append([]string{"-fsS", "http://" + nginx.Addr + "/" + filepath.Base(c.source)}, c.flags...)
 			ours := contender{commands: [][]string{slices.Concat([]string{binary, "fetch"}, args)}}
 			theirs := contender{commands: [][]string{slices.Concat([]string{curl, "-q", "--noproxy", "*"}, args)}}
 			if c.checked {

@@ -195,7 +195,7 @@ func TestARedirectMustLeadToTheSameFileAndNoSecretIsStored(t *testing.T) {
 		args := []string{"-L", "-u", "me:hush", "-H", "X-Plain: hush", api.URL + "?key=hush"}
 		path := leavePart(t, args...)
 		for name, content := range filesIn(t, filepath.Dir(path)) {
-			assert.False(t, strings.Contains(name+content, "hush"), name)
+			assert.NotContains(t, name+content, "hush")
 		}
 		assert.Zero(t, clitest.Run(t, quickFetch(append(args, "-C-", "-o", path)...)...).Code)
 		assertOnly(t, path, contentA)

@@ -40,7 +40,7 @@ func TestARoutesSecretGoesToItsHostAndNowhereElse(t *testing.T) {
 				"--resolve", "*:" + portOf(t, api.URL) + ":127.0.0.1", "--resolve", "*:" + portOf(t, store.URL) + ":127.0.0.1"}
 
 			path := leavePart(t, args...)
-			assert.False(t, strings.Contains(fmt.Sprint(filesIn(t, filepath.Dir(path))), "hush"))
+			assert.NotContains(t, fmt.Sprint(filesIn(t, filepath.Dir(path))), "hush")
 			got := clitest.Run(t, quickFetch(append(args, "-C-", "-o", path)...)...)
 			assertOnly(t, path, contentA)
 			assert.Contains(t, got.Stderr, "resuming")

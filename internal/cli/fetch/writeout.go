@@ -52,11 +52,11 @@ func variableNames() []string {
 }
 
 func writeOutHelp() string {
-	help := `-w takes \n, \r, \t, %%, %header{NAME} and %{VARIABLE}, with these variables:`
-	for line := range slices.Chunk(variableNames(), 5) {
-		help += "\n  " + strings.Join(line, " ")
+	lines := []string{`-w takes \n, \r, \t, %%, %header{NAME} and %{VARIABLE}, with these variables:`}
+	for names := range slices.Chunk(variableNames(), 5) {
+		lines = append(lines, strings.Join(names, " "))
 	}
-	return help
+	return strings.Join(lines, "\n  ")
 }
 
 func (f format) print(r report, std streams) error {
