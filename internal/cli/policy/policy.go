@@ -28,6 +28,10 @@ type Flags struct {
 	File      string           // of --config
 	Overrides []rebound.Option // for rebound.Override, the one level above the file's routes
 
+	// NeedsSecrets is for a command that runs unattended, and had better not start without the
+	// file's secrets and certificates. Others read one only when a request needs it.
+	NeedsSecrets bool
+
 	loaded *config.File
 }
 
@@ -38,9 +42,12 @@ func (p *Flags) TransportOptions() ([]rebound.Option, error) {
 	if p.File == "" {
 		return options, nil
 	}
-	load := config.Load
-	if p.loaded != nil {
+	load := config.LoadWithoutSecrets
+	switch {
+	case p.loaded != nil:
 		load = p.loaded.Reload
+	case p.NeedsSecrets:
+		load = config.Load
 	}
 	file, err := load(p.File)
 	if err != nil {

@@ -52,7 +52,7 @@ SIGHUP reloads the file; if the new one is bad, the old one stays in force.`,
 			}
 			log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 			var delivered, dead atomic.Int64
-			c.cfg.Logger = log
+			c.cfg.Logger, c.policy.NeedsSecrets = log, true
 			c.cfg.OnResult = func(ctx context.Context, r queue.Result) {
 				switch r.State {
 				case queue.Delivered:

@@ -95,6 +95,18 @@ func TestAWorkerWithNoFileOutlivesSIGHUPAndServesItsCounts(t *testing.T) {
 	assert.NotContains(t, metrics, "SECRET")
 }
 
+func TestOnlyAWorkerNeedsTheSecretsOfTheFile(t *testing.T) {
+	t.Parallel()
+	store := newStorePath(t)
+	file := clitest.TempFile(t, "rebound.yaml", "routes: [{match: {host: 127.0.0.1}, headers: {X-Key: {env: NOT_SET_ANYWHERE}}}]")
+
+	runQueue(t, store, "add", "--config", file, "http://127.0.0.1:1/")
+	worked := clitest.Run(t, "queue", "--store", store, "work", "--config", file, "--until-empty")
+
+	assert.NotZero(t, worked.Code)
+	assert.Contains(t, worked.Stderr, "NOT_SET_ANYWHERE is not set")
+}
+
 func TestARoutesCredentialsAreAddedAtDeliveryAndKeptNowhere(t *testing.T) {
 	t.Parallel()
 	server := reboundtest.NewServer(reboundtest.Step{Reset: true}, reboundtest.Step{Status: 410})
