@@ -269,7 +269,7 @@ func TestABusyClientFollowsAChangeInDNSAndLosesNothing(t *testing.T) {
 		var address atomic.Value
 		address.Store("127.0.0.1")
 		pool, dialer, url := ourPool(old, func() []string { return []string{address.Load().(string)} })
-		dialer.Lifetime = 50 * ms
+		dialer.Lifetime = 300 * ms // longer than a handshake on a busy machine, or each call would dial
 		client := clientOn(pool)
 
 		var callers sync.WaitGroup
