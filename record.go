@@ -210,21 +210,29 @@ type history struct {
 }
 
 // put adds a, in place of any entry with its number.
-func (h *history) put(a Attempt) {
+func (h *history) put(a *Attempt) {
 	const limit = 1000 // keeps a call with no limit on attempts in bounded memory
-	a.Response, a.origin = nil, nil
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.attempts == nil {
 		h.attempts = h.first[:0]
 	}
-	i, found := slices.BinarySearchFunc(h.attempts, a.Number, func(b Attempt, n int) int { return b.Number - n })
-	if found {
-		h.attempts[i] = a
-		return
+	i := len(h.attempts)
+	for i > 0 && h.attempts[i-1].Number >= a.Number { // only a hedge is out of order
+		i--
 	}
-	h.attempts = slices.Insert(h.attempts, i, a)
-	h.attempts = h.attempts[max(len(h.attempts)-limit, 0):]
+	switch {
+	case i == len(h.attempts):
+		h.attempts = append(h.attempts, *a)
+	case h.attempts[i].Number == a.Number:
+		h.attempts[i] = *a
+	default:
+		h.attempts = slices.Insert(h.attempts, i, *a)
+	}
+	h.attempts[i].Response, h.attempts[i].origin = nil, nil
+	if len(h.attempts) > limit {
+		h.attempts = h.attempts[1:]
+	}
 }
 
 func (h *history) snapshot() []Attempt {

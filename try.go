@@ -26,11 +26,11 @@ type try struct {
 	call     *call
 	previous *try // the failure before it, if any
 
-	claimed atomic.Bool // its permission to send has been used
-	sent    bool        // it reached the base transport
 	plan    *reuse.Plan
 	upload  replay.Upload
 	keeper  readahead.Keeper
+	claimed atomic.Bool // its permission to send has been used
+	sent    bool        // it reached the base transport
 
 	errorKind   neterr.Kind
 	bodyBroke   bool // Err is from the body of a response
@@ -45,7 +45,7 @@ type try struct {
 
 func newTry(c *call, number int, previous *try) *try {
 	t := &try{call: c, previous: previous, keeper: readahead.Keeper{Memory: c.policy.memory}}
-	t.Attempt = Attempt{Number: number, Request: c.req, Route: c.policy.route, Resume: c.resume, origin: t}
+	t.Number, t.Request, t.Route, t.Resume, t.origin = number, c.req, c.policy.route, c.resume, t
 	return t
 }
 
@@ -53,7 +53,7 @@ func newTry(c *call, number int, previous *try) *try {
 func (t *try) send(req *http.Request) {
 	c, p := t.call, t.call.policy
 	t.Request, t.Outcome, t.Err = req, OutcomeAborted, context.Canceled // if the call ends first
-	c.history.put(t.Attempt)
+	c.history.put(&t.Attempt)
 
 	watch, ctx := watchdog.New(req.Context(), p.timeouts)
 	var base http.RoundTripper
@@ -162,7 +162,7 @@ func (t *try) end(ctx context.Context, began time.Duration) {
 // addToHistory adds t, which has ended, to the history, and tells the listeners.
 func (t *try) addToHistory() {
 	c := t.call
-	c.history.put(t.Attempt)
+	c.history.put(&t.Attempt)
 	for _, l := range c.policy.listeners {
 		if l.OnAttempt != nil {
 			t.show(func(a Attempt) { l.OnAttempt(c.caller.Context(), a) })

@@ -31,7 +31,9 @@ func DefaultPort(scheme string) string {
 }
 
 // SameOrigin reports whether a and b have the same scheme and host.
-func SameOrigin(a, b *url.URL) bool { return a.Scheme == b.Scheme && Of(a) == Of(b) }
+func SameOrigin(a, b *url.URL) bool {
+	return a.Scheme == b.Scheme && (a.Host == b.Host || Of(a) == Of(b))
+}
 
 // Text returns the host of u as people write it: in lower case, and without the
 // default port. It is for display. Only a [Key] tells port 80 from port 443.

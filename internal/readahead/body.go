@@ -17,7 +17,7 @@ var errLetGo = errors.New("rebound: the rest of this failed response was not kep
 // the pump, does the reading. One that stalls is left running, so that giving up
 // on it loses nothing.
 type body struct {
-	resp      *http.Response // whose body this is
+	resp      http.Response  // whose body this is
 	origin    *http.Response // whose body is src
 	src       io.ReadCloser
 	srcClosed atomic.Bool

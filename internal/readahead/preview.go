@@ -53,7 +53,7 @@ func (v *Preview) Read(p []byte) (int, error) {
 	}
 	if v.ahead == nil {
 		v.ahead, v.until = v.keeper.bodyOf(v.real), timing.Now()+previewPatience
-		v.real = v.ahead.resp
+		v.real = &v.ahead.resp
 	}
 	b := v.ahead
 	_ = b.fill(v.offset+1, v.until-timing.Now())

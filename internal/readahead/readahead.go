@@ -58,7 +58,7 @@ func (k *Keeper) Hold(resp *http.Response, timeLeft time.Duration) *http.Respons
 			b.letGo()
 		}
 	}
-	return b.resp
+	return &b.resp
 }
 
 // Buffer reads a body of up to size bytes to its end. If it breaks, Buffer closes it
@@ -79,7 +79,7 @@ func (k *Keeper) Buffer(resp *http.Response, size int64) (*http.Response, error)
 		_ = b.Close()
 		return nil, err
 	}
-	return b.resp, nil
+	return &b.resp, nil
 }
 
 func (b *body) fillUnlessTrickling(n int64) error {
@@ -129,7 +129,7 @@ func (k *Keeper) bodyOf(resp *http.Response) *body {
 	if b, ok := resp.Body.(*body); ok && b == k.latest {
 		return b
 	}
-	b := &body{src: resp.Body, origin: resp, resp: new(*resp), earlier: k.latest}
+	b := &body{src: resp.Body, origin: resp, resp: *resp, earlier: k.latest}
 	b.kept = spool.Spool{InMemory: cmp.Or(max(resp.ContentLength, 0), k.Memory.Max), Memory: k.Memory}
 	b.changed.L = &b.mu
 	b.resp.Body, b.resp.Trailer = b, resp.Trailer.Clone()

@@ -231,7 +231,11 @@ func (r *playback) Read(p []byte) (n int, err error) {
 		case r.offset < b.start:
 			return b.spool.ReadFromOffset(p, r.offset)
 		case r.offset < b.start+int64(len(b.window)):
-			return copy(p, b.window[r.offset-b.start:]), nil
+			rest := b.window[r.offset-b.start:]
+			if n = copy(p, rest); n == len(rest) && b.err == io.EOF { //nolint:errorlint // Only a bare EOF is a clean end.
+				return n, io.EOF
+			}
+			return n, nil
 		case b.err != nil:
 			return 0, b.err
 		case !b.pumping:

@@ -42,11 +42,19 @@ func HasQuota(h http.Header) bool {
 // unless fewer than below requests are left, and ignores a quota that has more. It
 // also ignores one that a cache has kept, and the ways of saying that there is no
 // limit: a negative remainder, and a limit of zero or less.
-func QuotaOf(h http.Header, below int) (q Quota) {
-	if age, _ := firstNumber(h, "Age"); age > 0 {
-		return Quota{}
+func QuotaOf(h http.Header, below int) Quota {
+	q := lowQuota(h, below)
+	if q.Reset > 0 {
+		if age, _ := firstNumber(h, "Age"); age > 0 {
+			return Quota{}
+		}
 	}
-	for _, names := range quotaHeaders {
+	return q
+}
+
+func lowQuota(h http.Header, below int) (q Quota) {
+	for i := range quotaHeaders {
+		names := &quotaHeaders[i]
 		left, known := firstNumber(h, names.remaining)
 		if !known || left >= float64(below) {
 			continue

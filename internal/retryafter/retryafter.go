@@ -217,7 +217,7 @@ func eachRateLimit(list string, found func(left float64, reset time.Duration)) {
 // parseNumber reads a plain decimal. One too large for a float is infinite.
 func parseNumber(value string) (float64, bool) {
 	value = strings.TrimSpace(value)
-	if value == "" || strings.Trim(value, "0123456789.") != "" {
+	if value == "" || strings.ContainsFunc(value, func(r rune) bool { return r != '.' && (r < '0' || r > '9') }) {
 		return 0, false
 	}
 	n, err := strconv.ParseFloat(value, 64)
