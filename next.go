@@ -155,27 +155,34 @@ func (n Next) SendWithCopy(req *http.Request, delay time.Duration, allow func() 
 	if !n.CanHedge() || !race.Copyable(req) {
 		return n.Send(req)
 	}
-	var second Next
-	kept := race.Run(req, delay, race.Rules[Attempt]{
-		Send: n.sendInRace,
-		Copy: func() func(*http.Request) race.Result[Attempt] {
-			if !allow() {
-				return nil
-			}
-			var granted bool
-			if second, granted = n.Hedge(); granted {
-				return second.sendInRace
-			}
-			ended(false, false)
-			return nil
-		},
-		CopyEnded: func(a Attempt, won bool) {
-			second.GiveBack()
-			ended(a.Outcome != OutcomeRefused, won)
-		},
-	})
+	kept := race.Run(req, delay, &twins{first: n, allow: allow, ended: ended})
 	kept.Attempt.RetryAfter = kept.RetryAfter
 	return kept.Attempt
+}
+
+// twins are the [race.Rules] of [Next.SendWithCopy].
+type twins struct {
+	first, second Next
+	allow         func() bool
+	ended         func(sent, won bool)
+}
+
+func (t *twins) Send(req *http.Request) race.Result[Attempt]     { return t.first.sendInRace(req) }
+func (t *twins) SendCopy(req *http.Request) race.Result[Attempt] { return t.second.sendInRace(req) }
+
+func (t *twins) AllowCopy() (granted bool) {
+	if !t.allow() {
+		return false
+	}
+	if t.second, granted = t.first.Hedge(); !granted {
+		t.ended(false, false)
+	}
+	return granted
+}
+
+func (t *twins) CopyEnded(a Attempt, won bool) {
+	t.second.GiveBack()
+	t.ended(a.Outcome != OutcomeRefused, won)
 }
 
 func (n Next) sendInRace(req *http.Request) race.Result[Attempt] {

@@ -17,6 +17,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/rebound/rebound"
@@ -24,6 +25,7 @@ import (
 	"github.com/rebound/rebound/internal/hostkey"
 	"github.com/rebound/rebound/internal/method"
 	"github.com/rebound/rebound/internal/race"
+	"github.com/rebound/rebound/internal/timing"
 )
 
 // burst is how many hedges a host can save up, and starts with.
@@ -63,6 +65,37 @@ type host struct {
 	latencies *histogram // nil with a fixed delay
 
 	attempts, hedges, wins int64
+
+	// These lock the entry. They are kept so that attempts do not allocate them.
+	allow func() bool
+	ended func(sent, won bool)
+}
+
+func (s *host) init(lock sync.Locker, percentile float64) {
+	s.tokens = burst
+	if percentile > 0 {
+		s.latencies = &histogram{percentile: percentile}
+	}
+	s.allow = func() bool {
+		lock.Lock()
+		defer lock.Unlock()
+		if s.tokens < 1 {
+			return false
+		}
+		s.tokens--
+		return true
+	}
+	s.ended = func(sent, won bool) {
+		lock.Lock()
+		defer lock.Unlock()
+		if !sent {
+			s.tokens++
+			return
+		}
+		if s.hedges++; won {
+			s.wins++
+		}
+	}
 }
 
 // New returns a hedger for [rebound.WithGuard].
@@ -79,12 +112,8 @@ func New(cfg Config) (*Hedger, error) {
 		cfg.Percentile = cmp.Or(cfg.Percentile, 0.95)
 	}
 	cfg.MaxShare = cmp.Or(cfg.MaxShare, 0.05)
-	return &Hedger{cfg: cfg, hosts: hostkey.NewTable(func(e *entry) {
-		e.State.tokens = burst
-		if cfg.Percentile > 0 {
-			e.State.latencies = &histogram{percentile: cfg.Percentile}
-		}
-	}, func(*host) hostkey.Worth { return hostkey.Spare })}, nil
+	hosts := hostkey.NewTable(func(e *entry) { e.State.init(e, cfg.Percentile) }, func(*host) hostkey.Worth { return hostkey.Spare })
+	return &Hedger{cfg: cfg, hosts: hosts}, nil
 }
 
 // Stage returns [rebound.StageHedge].
@@ -118,14 +147,14 @@ func (h *Hedger) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 	e.Unlock()
 
 	if h.cfg.Percentile == 0 {
-		return run(req, next, e, delay)
+		return e.State.run(req, next, delay)
 	}
-	began := time.Now()
-	a := run(req, next, e, delay)
+	began := timing.Now()
+	a := e.State.run(req, next, delay)
 	if a.Outcome == rebound.OutcomeAnswered {
 		// If the copy won, the first attempt would have taken at least this long,
 		// which is all that a percentile at the delay needs to know.
-		took := time.Since(began)
+		took := timing.Now() - began
 		e.Lock()
 		e.State.latencies.add(took)
 		e.Unlock()
@@ -134,31 +163,11 @@ func (h *Hedger) Send(req *http.Request, next rebound.Next) rebound.Attempt {
 }
 
 // run sends req, and a copy if there is a delay and the host has a hedge saved up.
-func run(req *http.Request, next rebound.Next, host *entry, delay time.Duration) rebound.Attempt {
+func (s *host) run(req *http.Request, next rebound.Next, delay time.Duration) rebound.Attempt {
 	if delay == 0 {
 		return next.Send(req)
 	}
-	s := &host.State
-	allow := func() bool {
-		host.Lock()
-		defer host.Unlock()
-		if s.tokens < 1 {
-			return false
-		}
-		s.tokens--
-		return true
-	}
-	return next.SendWithCopy(req, delay, allow, func(sent, won bool) {
-		host.Lock()
-		defer host.Unlock()
-		if !sent {
-			s.tokens++
-			return
-		}
-		if s.hedges++; won {
-			s.wins++
-		}
-	})
+	return next.SendWithCopy(req, delay, s.allow, s.ended)
 }
 
 // delay returns zero while there is none yet.

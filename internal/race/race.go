@@ -25,13 +25,14 @@ type Result[A any] struct {
 }
 
 // Rules says how to send the two attempts.
-type Rules[A any] struct {
-	Send func(*http.Request) Result[A]
+type Rules[A any] interface {
+	Send(req *http.Request) Result[A]
 
-	// Copy returns the means to send the copy, or nil if there is to be none.
-	// CopyEnded follows the copy. Both run on another goroutine than [Run].
-	Copy      func() func(*http.Request) Result[A]
-	CopyEnded func(copied A, won bool)
+	// AllowCopy reports whether there is to be a copy. If so, SendCopy and CopyEnded
+	// follow. All three run on another goroutine than [Run].
+	AllowCopy() bool
+	SendCopy(req *http.Request) Result[A]
+	CopyEnded(copied A, won bool)
 }
 
 // A race is an attempt and its copy. The first runs on the caller's goroutine and
@@ -124,8 +125,7 @@ func (r *race[A]) finish() Result[A] {
 }
 
 func (r *race[A]) sendCopy(req *http.Request) {
-	send := r.startCopy(req)
-	if send == nil {
+	if !r.startCopy(req) {
 		return
 	}
 	defer r.copying.Done()
@@ -135,7 +135,7 @@ func (r *race[A]) sendCopy(req *http.Request) {
 			r.first.cancel()
 		}
 	}()
-	r.send(r.second, send)
+	r.send(r.second, r.SendCopy)
 	won := r.winner.Load() == r.second
 	if won {
 		r.first.cancel()
@@ -144,19 +144,16 @@ func (r *race[A]) sendCopy(req *http.Request) {
 }
 
 // startCopy asks for a copy, if the first attempt is still under way.
-func (r *race[A]) startCopy(req *http.Request) func(*http.Request) Result[A] {
+func (r *race[A]) startCopy(req *http.Request) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.closed || req.Context().Err() != nil {
-		return nil
+	if r.closed || req.Context().Err() != nil || !r.AllowCopy() {
+		return false
 	}
-	send := r.Copy()
-	if send != nil {
-		r.second = new(leg[A])
-		r.second.prepare(req)
-		r.copying.Add(1)
-	}
-	return send
+	r.second = new(leg[A])
+	r.second.prepare(req)
+	r.copying.Add(1)
+	return true
 }
 
 // settle says whose result stands, once both legs have ended. Without a winner it
