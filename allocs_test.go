@@ -1,14 +1,21 @@
 package rebound_test
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/breaker"
+	"github.com/rebound/rebound/bulkhead"
+	"github.com/rebound/rebound/hedge"
+	"github.com/rebound/rebound/ratelimit"
 )
 
 // successfulCalls are calls to a base that allocates nothing, and answers with body.
@@ -68,6 +75,62 @@ func TestOnlyTheBodyOfAGETCostsAnAllocation(t *testing.T) {
 			}
 			assert.Equal(t, want, int(testing.AllocsPerRun(1000, call)), name)
 		}
+	}
+}
+
+func TestFeaturesKeepToTheirAllocations(t *testing.T) {
+	guard := func(g rebound.Guard, err error) rebound.Option {
+		require.NoError(t, err)
+		return rebound.WithGuard(g)
+	}
+	override := func(req *http.Request) {
+		*req = *req.WithContext(rebound.Override(req.Context(), rebound.WithMaxAttempts(9)))
+	}
+	stream := func(req *http.Request) { req.Method, req.Body = "PUT", filled(1) }
+	for name, tc := range map[string]struct {
+		option   rebound.Option
+		change   func(*http.Request)
+		failures int
+		most     int
+	}{
+		"a new override":     {change: override, most: 5},
+		"a stream":           {change: stream, most: 10}, // 9, but under the race detector a pool drops items
+		"an attempt timeout": {option: rebound.WithAttemptTimeout(time.Hour), most: 9},
+		"a breaker":          {option: guard(breaker.New(breaker.Config{})), most: 5},
+		"a rate limit":       {option: guard(ratelimit.New(ratelimit.Config{})), most: 3},
+		"a bulkhead":         {option: guard(bulkhead.New(bulkhead.Config{})), most: 4},
+		"a hedge":            {option: guard(hedge.New(hedge.Config{Delay: time.Hour})), most: 11},
+		"one retry":          {option: rebound.WithBudget(nil), failures: 1, most: 13},
+	} {
+		var resp http.Response
+		var sent int
+		room, answerHeader := make([]byte, 1000), header("Content-Type", "application/json")
+		transport := rebound.NewTransport(baseFunc(func(req *http.Request) (*http.Response, error) {
+			if req.Body != nil {
+				_, _ = io.Copy(io.Discard, req.Body)
+				_ = req.Body.Close()
+			}
+			resp = http.Response{StatusCode: 200, Header: answerHeader, Body: filled(1), ContentLength: 1}
+			if sent++; sent <= tc.failures {
+				resp.StatusCode = 503
+			}
+			return &resp, nil
+		}), tc.option, rebound.WithBackoff(rebound.Constant(0)))
+		template, req := request(t, "GET", anyURL, nil).WithContext(context.Background()), new(http.Request)
+
+		allocs := testing.AllocsPerRun(1000, func() {
+			if *req, sent = *template, 0; tc.change != nil {
+				tc.change(req)
+			}
+			got, err := transport.RoundTrip(req)
+			if err != nil || got.StatusCode != 200 {
+				t.Fatal(name, "failed")
+			}
+			_, _ = got.Body.Read(room)
+			_ = got.Body.Close()
+		})
+
+		assert.LessOrEqual(t, int(allocs), tc.most, name)
 	}
 }
 
