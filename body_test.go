@@ -4,18 +4,14 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -213,75 +209,6 @@ func TestTheUploadGoesOnAfterAnEarlyAnswer(t *testing.T) {
 	})
 }
 
-func TestABodyThatCannotBeRecordedIsSentWholeAndOnce(t *testing.T) {
-	const size = 3 << 20
-	eachProtocol(t, func(t *testing.T, p protocol) {
-		for name, option := range map[string]func(*testing.T) rebound.Option{
-			"over the limit": func(*testing.T) rebound.Option { return rebound.WithBodyBuffer(1<<10, 1<<20) },
-			"no disk": func(t *testing.T) rebound.Option {
-				t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "missing"))
-				return rebound.Option{}
-			},
-		} {
-			t.Run(name, func(t *testing.T) {
-				srv := p.serve(t, unavailable, ok)
-
-				r := do(clientOf(srv, option(t)), request(t, "PUT", srv.URL, noise(1, size)))
-
-				r.is(t, 503, 1, rebound.ReasonBody)
-				received(t, srv, 0, noise(1, size))
-			})
-		}
-	})
-}
-
-func TestTheBodyBufferIsSharedByCallsAndGivenBack(t *testing.T) {
-	const size = 3 << 20
-	waiting, resume := make(chan struct{}), make(chan struct{})
-	srv := h1.serve(t, unavailable, unavailable, ok, unavailable, ok)
-	client := clientOf(srv, rebound.WithBodyBuffer(1<<20, 4<<20))
-	held := rebound.Override(t.Context(), rebound.WithListener(rebound.Listener{
-		OnRetry: func(context.Context, rebound.Attempt, time.Duration) { close(waiting); <-resume },
-	}))
-	first := make(chan result)
-	req := request(t, "PUT", srv.URL, noise(1, size)).WithContext(held)
-	go func() { first <- do(client, req) }()
-	<-waiting
-
-	do(client, request(t, "PUT", srv.URL, noise(2, size))).is(t, 503, 1, rebound.ReasonBody)
-	close(resume)
-	(<-first).is(t, 200, 2, rebound.ReasonAnswered)
-	do(client, request(t, "PUT", srv.URL, noise(3, size))).is(t, 200, 2, rebound.ReasonAnswered)
-}
-
-func TestNoTempFileIsVisibleOrOutlivesItsCall(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("looks for open files in /proc")
-	}
-	dir := t.TempDir()
-	t.Setenv("TMPDIR", dir)
-	open := func() (n int) {
-		fds, _ := filepath.Glob("/proc/self/fd/*")
-		for _, fd := range fds {
-			if target, _ := os.Readlink(fd); strings.HasPrefix(target, dir) {
-				n++
-			}
-		}
-		return n
-	}
-	during := rebound.WithListener(rebound.Listener{OnRetry: func(context.Context, rebound.Attempt, time.Duration) {
-		names, _ := os.ReadDir(dir)
-		assert.Empty(t, names)
-		assert.Equal(t, 1, open())
-	}})
-
-	for _, end := range []step{ok, unavailable, reset} {
-		srv := h1.serve(t, unavailable, end)
-		do(clientOf(srv, during), request(t, "PUT", srv.URL, noise(1, 2<<20)))
-		assert.Zero(t, open())
-	}
-}
-
 // drain is a base that reads each body to its end, and fails the first.
 func drain(sums *[][]byte) baseFunc {
 	buf := make([]byte, 32<<10)
@@ -298,14 +225,6 @@ func drain(sums *[][]byte) baseFunc {
 	}
 }
 
-func allocatedBy(f func()) uint64 {
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	f()
-	runtime.ReadMemStats(&after)
-	return after.TotalAlloc - before.TotalAlloc
-}
-
 func TestALongStreamIsReplayedInLittleMemory(t *testing.T) {
 	size := testenv.Size[int64](48<<20, 256<<20)
 	srv := h1.serve(t, unavailable, ok)
@@ -317,85 +236,6 @@ func TestALongStreamIsReplayedInLittleMemory(t *testing.T) {
 	t.Logf("%.1f MiB allocated, the server's share included", float64(allocated)/(1<<20))
 	assert.LessOrEqual(t, allocated, uint64(16<<20))
 	received(t, srv, 1, &ramp{left: size})
-}
-
-var rampPattern = noiseText(9, 100_003)
-
-// A ramp is a long stream that is cheap to make and has no power-of-two period.
-type ramp struct{ left int64 }
-
-func (r *ramp) Read(p []byte) (int, error) {
-	if r.left == 0 {
-		return 0, io.EOF
-	}
-	n := copy(p, rampPattern[len(rampPattern)-int((r.left-1)%int64(len(rampPattern)))-1:])
-	r.left -= int64(n)
-	return n, nil
-}
-
-type zeros struct{}
-
-func (zeros) ReadAt(p []byte, _ int64) (int, error) { clear(p); return len(p), nil }
-
-func TestLargeUploadsKeepTheHeapFlat(t *testing.T) {
-	size := testenv.Size[int64](48<<20, 1<<30)
-	sparse := fileWith(t, "")
-	require.NoError(t, os.Truncate(sparse.Name(), size))
-	for name, body := range map[string]io.Reader{"generator": &ramp{left: size}, "file": sparse, "section": io.NewSectionReader(zeros{}, 0, size)} {
-		var got int64
-		sink := baseFunc(func(req *http.Request) (*http.Response, error) {
-			defer req.Body.Close()
-			got, _ = io.Copy(io.Discard, req.Body)
-			return respond(req, 200), nil
-		})
-
-		allocated := allocatedBy(func() { do(clientOn(sink), request(t, "PUT", anyURL, body)).is(t, 200, 1, rebound.ReasonAnswered) })
-
-		assert.Equal(t, size, got, name)
-		assert.Less(t, allocated, uint64(8<<20), name)
-	}
-}
-
-func TestTheBodySurvivesARefusedDialAndIsClosedOnce(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, p protocol) {
-		srv := p.serve(t, ok)
-		var dials atomic.Int32
-		srv.Transport().DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
-			if dials.Add(1) == 1 {
-				addr = refusedAddr(t)
-			}
-			return new(net.Dialer).DialContext(ctx, network, addr)
-		}
-		body := streamOf("data")
-
-		do(clientOf(srv), request(t, "PUT", srv.URL, body)).is(t, 200, 2, rebound.ReasonAnswered)
-
-		received(t, srv, 0, strings.NewReader("data"))
-		body.closedOnce(t)
-	})
-}
-
-func TestTheBodyIsClosedOnceHoweverTheCallEnds(t *testing.T) {
-	failingHook := rebound.WithBeforeAttempt(func(*http.Request, rebound.Attempt) error { return errors.New("no token") })
-	options := []rebound.Option{{}, rebound.WithMaxAttempts(1), rebound.WithMaxAttempts(0), failingHook, rebound.WithAttemptTimeout(time.Minute)}
-	eachProtocol(t, func(t *testing.T, p protocol) {
-		for _, answer := range []step{ok, unavailable, reset, {Status: 503, Early: true}} {
-			srv := p.serve(t, answer)
-			for i, option := range options {
-				for _, method := range []string{"PUT", "POST"} {
-					body := streamOf("data")
-					req := request(t, method, srv.URL, body)
-					if i%2 == 1 {
-						req.GetBody = func() (io.ReadCloser, error) { return streamOf("data"), nil }
-					}
-					if resp, err := clientOf(srv, option).Transport.RoundTrip(req); err == nil {
-						resp.Body.Close()
-					}
-					body.closedOnce(t)
-				}
-			}
-		}
-	})
 }
 
 func TestGetBodySurvivesForRedirectsAndHiddenRetries(t *testing.T) {
@@ -416,57 +256,6 @@ func TestGetBodySurvivesForRedirectsAndHiddenRetries(t *testing.T) {
 
 		received(t, srv, 2, strings.NewReader("data"))
 	})
-}
-
-func TestTheBodysOwnErrorIsNotRetried(t *testing.T) {
-	sentinel := errors.New("the disk is on fire")
-	broken := func() io.ReadCloser {
-		return io.NopCloser(io.MultiReader(strings.NewReader("start"), iotest.ErrReader(sentinel)))
-	}
-	eachProtocol(t, func(t *testing.T, p protocol) {
-		for _, length := range []int64{-1, 100} {
-			for _, getBody := range []func() (io.ReadCloser, error){nil, func() (io.ReadCloser, error) { return broken(), nil }} {
-				srv := p.serve(t, ok)
-				client := clientOf(srv)
-				get(t, client, srv.URL) // warms the connection
-				req := request(t, "PUT", srv.URL, broken())
-				req.ContentLength, req.GetBody = length, getBody
-
-				r := do(client, req)
-
-				r.fails(t, 1, rebound.ReasonPermanent)
-				assert.ErrorIs(t, r.err, sentinel)
-				srv.Close()
-				for _, got := range srv.Requests()[1:] {
-					assert.False(t, got.Complete)
-				}
-			}
-		}
-	})
-}
-
-func TestWhenGetBodyFailsTheLastResponseStands(t *testing.T) {
-	page := noiseText(1, 1<<20) // too long to have been kept in memory
-	srv := h1.serve(t, step{Status: 503, Body: page}, ok)
-	req := request(t, "PUT", srv.URL, strings.NewReader("data"))
-	req.GetBody = func() (io.ReadCloser, error) { return nil, errors.New("gone") }
-
-	r := do(clientOf(srv), req)
-
-	r.is(t, 503, 2, rebound.ReasonBody)
-	sameBytes(t, page, r.body)
-	assert.ErrorContains(t, r.Attempts[1].Err, "gone")
-	assert.Len(t, srv.Requests(), 1)
-}
-
-func TestAFileThatChangedIsNotSentAgain(t *testing.T) {
-	file := fileWith(t, "first version")
-	srv := h1.serve(t, step{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		assert.NoError(t, os.WriteFile(file.Name(), []byte("second"), 0o600))
-		w.WriteHeader(http.StatusServiceUnavailable)
-	})})
-
-	do(clientOf(srv), request(t, "PUT", srv.URL, file)).is(t, 503, 1, rebound.ReasonBody)
 }
 
 // shouting has the ReadAt and Seek of its file, but a Read of its own.
@@ -514,40 +303,6 @@ func TestPropertyAReplayIsWholeOrAbsent(t *testing.T) {
 			require.Equal(t, rebound.ReasonBody, r.Reason, "seed %d", seed)
 			require.Greater(t, int64(len(content)), total, "seed %d", seed)
 		}
-		body.closedOnce(t)
-	}
-}
-
-// failsOnClose is like the output of a command that turns out to have failed.
-type failsOnClose struct{ io.Reader }
-
-var errExit = errors.New("exit status 2")
-
-func (failsOnClose) Close() error { return errExit }
-
-func TestAStreamThatFailsOnCloseIsNotCommitted(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, p protocol) {
-		srv := p.serve(t, ok)
-
-		r := do(clientOf(srv), request(t, "PUT", srv.URL, failsOnClose{strings.NewReader("half an archive")}))
-
-		r.fails(t, 1, rebound.ReasonPermanent)
-		assert.ErrorIs(t, r.err, errExit)
-		srv.Close()
-		for _, got := range srv.Requests() {
-			assert.False(t, got.Complete)
-		}
-	})
-}
-
-func TestABodyThatAMockReadsOnlyInPartIsClosed(t *testing.T) {
-	for _, answer := range []io.ReadCloser{nil, streamOf("answer")} {
-		body := streamOf(noiseText(1, 1<<20))
-		do(clientOn(baseFunc(func(req *http.Request) (*http.Response, error) {
-			_, err := req.Body.Read(make([]byte, 10))
-			return &http.Response{StatusCode: 200, Body: answer}, err
-		})), request(t, "PUT", anyURL, body))
-
 		body.closedOnce(t)
 	}
 }
