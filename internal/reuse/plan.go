@@ -36,6 +36,7 @@ func (p *Plan) Send(sender *sendonce.Sender, req *http.Request) (resp *http.Resp
 	}
 	for passedUp := 0; ; passedUp++ {
 		s := &selection{plan: p, req: req}
+		sender.BeforeResend = s.withOwnHeader
 		resp, unsent, err = sender.Send(s.watch(req, sendonce.PoolOf(sender.Base, req) == nil))
 		again, mayHaveLeft := s.outcome(err)
 		if again && req.Context().Err() == nil && passedUp < maxPassedUp {
@@ -73,6 +74,19 @@ func (s *selection) watch(req *http.Request, wrapped bool) *http.Request {
 	case wrapped:
 		req.Close = req.Close || retires && p.version == 2 // it still goes over that connection, as the last
 	case retires || p.maxIdle != timing.Forever:
+		req.Header = req.Header.Clone()
+		s.header = req.Header
+	}
+	return req
+}
+
+// withOwnHeader gives a resend a header that can be changed, since HTTP/2 returns from a
+// send that was stopped before it is done reading that one's.
+func (s *selection) withOwnHeader(req *http.Request) *http.Request {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.header != nil {
+		req = new(*req)
 		req.Header = req.Header.Clone()
 		s.header = req.Header
 	}

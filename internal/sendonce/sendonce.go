@@ -50,6 +50,10 @@ type Sender struct {
 
 	// Prove asks for the proof that a request never had a connection. That costs a trace.
 	Prove bool
+
+	// BeforeResend returns the request to send in place of one that was stopped or turned
+	// away, which net/http may still be reading. It may be nil.
+	BeforeResend func(*http.Request) *http.Request
 }
 
 // NeedsUpload reports whether req could be lost without an Upload. An HTTP/2 connection may
@@ -99,6 +103,9 @@ func (s *Sender) Send(req *http.Request) (resp *http.Response, unsent bool, err 
 		}
 		if out = s.Rewound(out); out == nil {
 			return nil, true, err
+		}
+		if s.BeforeResend != nil {
+			out = s.BeforeResend(out)
 		}
 	}
 }
