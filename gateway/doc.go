@@ -28,7 +28,7 @@
 // "X-Should-Retry: false" added if the retries were spent. Where there is
 // no answer, the gateway gives its own, with nothing in it but the status:
 //
-//	400  the path can be read in two ways, or the request body is broken
+//	400  the path can be read in two ways, or the Host or the body is malformed
 //	404  no route with endpoints matches
 //	405  the method is CONNECT
 //	408  the request body stalled

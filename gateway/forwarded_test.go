@@ -2,6 +2,7 @@ package gateway_test
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rebound/rebound/gateway"
+	"github.com/rebound/rebound/internal/testdns"
 	"github.com/rebound/rebound/reboundtest"
 )
 
@@ -98,6 +100,32 @@ func TestAPreservedHostIsNeitherTheTLSNameNorAHostOfItsOwn(t *testing.T) {
 		assert.Equal(t, want, endpoint.Requests()[i].Host)
 		assert.Equal(t, endpoint.Requests()[0].RemoteAddr, endpoint.Requests()[i].RemoteAddr)
 	}
+}
+
+func TestAMalformedHostIsNotPreserved(t *testing.T) {
+	endpoint := scripted(t)
+	g := start(t, oneRoute(t, endpoint.URL, "preserve_host: true"), gateway.Config{})
+	req, answer := httptest.NewRequest("GET", "/", nil), httptest.NewRecorder()
+	req.Host = "a b"
+
+	g.ServeHTTP(answer, req)
+
+	assert.Equal(t, 400, answer.Code)
+	assert.Empty(t, endpoint.Requests())
+}
+
+func TestAnEndpointFromDNSIsCalledByItsName(t *testing.T) {
+	usual := net.DefaultResolver
+	t.Cleanup(func() { net.DefaultResolver = usual })
+	net.DefaultResolver = testdns.Addresses(func() []string { return []string{"127.0.0.1"} })
+	endpoint := scripted(t)
+	named := strings.Replace(endpoint.URL, "127.0.0.1", "orders.test", 1)
+	g := start(t, file(t, "routes: [{dns: {url: %q}}]", named), gateway.Config{})
+
+	g.get(t, "/")
+
+	require.Len(t, endpoint.Requests(), 1)
+	assert.Equal(t, named, "http://"+endpoint.Requests()[0].Host)
 }
 
 func TestARedirectToAPreservedHostGetsItsPrefixBack(t *testing.T) {

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/net/http/httpguts"
+
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/config"
 	"github.com/rebound/rebound/internal/defaults"
@@ -167,6 +169,8 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		x.answer(http.StatusBadRequest)
 	case x.route == nil || !x.route.HasEndpoints:
 		x.answer(http.StatusNotFound)
+	case x.route.PreserveHost && !httpguts.ValidHostHeader(req.Host): // the HTTP/2 server does not check it
+		x.answer(http.StatusBadRequest)
 	default:
 		x.forward()
 	}

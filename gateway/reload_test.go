@@ -91,7 +91,7 @@ func TestAReloadKeepsThePaceOfARouteUntilItsEndpointsChange(t *testing.T) {
 	require.Eventually(t, heldBack, patience, tick)
 
 	o.serve(t, route, spent.URL, "2m")
-	assert.True(t, heldBack() || heldBack(), "one may be a probe")
+	assert.Contains(t, []bool{heldBack(), heldBack()}, true, "one may be a probe")
 
 	o.serve(t, route, scripted(t).URL, "2m")
 	status, _ := o.get(t, "/")

@@ -21,14 +21,23 @@ import (
 	"github.com/rebound/rebound/internal/cli/exit"
 )
 
-// Listen listens on the address that a flag gave. One with no host is on loopback:
+// Address returns the address that a flag gave, in full. One with no host is on loopback:
 // serving the network has to be asked for by name.
-func Listen(flag, address string) (net.Listener, error) {
+func Address(flag, address string) (string, error) {
 	if port := strings.TrimPrefix(address, ":"); port != "" && !strings.ContainsAny(port, ":.") {
 		address = "127.0.0.1:" + port
 	}
 	if _, port, err := net.SplitHostPort(address); err != nil || port == "" {
-		return nil, exit.Errorf(exit.Usage, "%s wants a port or host:port, such as 127.0.0.1:8080, not %q", flag, address)
+		return "", exit.Errorf(exit.Usage, "%s wants a port or host:port, such as 127.0.0.1:8080, not %q", flag, address)
+	}
+	return address, nil
+}
+
+// Listen listens on the [Address] that a flag gave.
+func Listen(flag, address string) (net.Listener, error) {
+	address, err := Address(flag, address)
+	if err != nil {
+		return nil, err
 	}
 	listener, err := net.Listen("tcp", address)
 	if err != nil {

@@ -8,6 +8,8 @@ import (
 	"os"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/rebound/rebound/internal/cli/clitest"
 	"github.com/rebound/rebound/internal/proxypool"
 	"github.com/rebound/rebound/internal/testenv"
@@ -85,9 +87,7 @@ func startNginxProxy(t *testing.T, upstream string) contender {
 		`location / { proxy_pass http://u; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_max_temp_file_size 0;
 		  proxy_set_header X-Forwarded-For $remote_addr; proxy_next_upstream error timeout http_502 http_503 http_504; }`)
 	pid, err := os.ReadFile(nginx.Dir + "/nginx.pid")
-	if err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, err)
 	return contender{name: "nginx", addr: nginx.Addr, pid: int(numberIn(t, string(pid), `(\d+)`))}
 }
 

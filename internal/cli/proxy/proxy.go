@@ -145,7 +145,13 @@ func (p *command) build(out io.Writer) (err error) {
 	if p.accessLog {
 		p.cfg.AccessLog = p.cfg.Logger
 	}
+	if _, err := daemon.Address("--listen", p.listen); err != nil {
+		return err
+	}
 	if p.admin != "" {
+		if _, err := daemon.Address("--admin", p.admin); err != nil {
+			return err
+		}
 		if p.cfg.Telemetry, err = newTelemetry(p.registry); err != nil {
 			return err
 		}
