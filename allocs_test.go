@@ -95,7 +95,7 @@ func TestFeaturesKeepToTheirAllocations(t *testing.T) {
 	}{
 		"a new override":     {change: override, most: 5},
 		"a stream":           {change: stream, most: 10}, // 9, but under the race detector a pool drops items
-		"an attempt timeout": {option: rebound.WithAttemptTimeout(time.Hour), most: 9},
+		"an attempt timeout": {option: rebound.WithAttemptTimeout(time.Hour), most: 7},
 		"a breaker":          {option: guard(breaker.New(breaker.Config{})), most: 5},
 		"a rate limit":       {option: guard(ratelimit.New(ratelimit.Config{})), most: 3},
 		"a bulkhead":         {option: guard(bulkhead.New(bulkhead.Config{})), most: 4},

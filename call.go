@@ -162,8 +162,8 @@ func (c *call) finish(final *try, reason Reason) (resp *http.Response, err error
 		c.policy.watchForBreak(c.caller, final.Request, resp)
 		if worthKeeping {
 			tag.Attach(resp, c.caller, record)
-		} else if recordIn(resp, nil) == nil {
-			resp.Request = c.caller
+		} else {
+			restoreRequest(resp, c.caller)
 		}
 		return resp, nil
 	}
@@ -183,6 +183,14 @@ func (c *call) finish(final *try, reason Reason) (resp *http.Response, err error
 		tag.Attach(resp, c.caller, record)
 	}
 	return resp, err
+}
+
+// restoreRequest puts the caller's request in place of the attempt's copy, unless that
+// carries the record of a transport further in.
+func restoreRequest(resp *http.Response, caller *http.Request) {
+	if recordIn(resp, nil) == nil {
+		resp.Request = caller
+	}
 }
 
 // conclude makes the record of the call, and tells the listeners.

@@ -25,6 +25,7 @@ func TestWhenNothingWasRetriedTheErrorIsTheBasesOwn(t *testing.T) {
 	}{
 		{"POST", rebound.Option{}, rebound.ReasonUnsafe},
 		{"POST", rebound.WithAttemptTimeout(time.Minute), rebound.ReasonUnsafe},
+		{"POST", listening, rebound.ReasonUnsafe},
 		{"GET", rebound.WithMaxAttempts(1), rebound.ReasonAttempts},
 		{"GET", rebound.WithStrategy(func(rebound.Attempt) rebound.Decision { return rebound.Stop() }), rebound.ReasonStrategy},
 	} {

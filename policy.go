@@ -46,7 +46,7 @@ type policy struct {
 	generateKeys  bool
 	resume        bool
 
-	featureless  bool // no feature has work to do on an attempt that succeeds
+	featureless  bool // no feature needs the state of a call for an attempt that succeeds
 	thisLevel    level
 	route        string   // the name of the route that this policy serves
 	routes       []*route // directly inside this level
@@ -112,7 +112,7 @@ func (p *policy) derive(opts []Option) *policy {
 			d.err = cmp.Or(d.err, errors.New("WithRoute: a route belongs to a transport, not to an Override"))
 		}
 	}
-	d.featureless = d.timeouts == watchdog.Timeouts{} && d.maxIdle == 0 && d.strategy == nil && d.bufferUpTo == 0 && len(d.hooks) == 0 &&
+	d.featureless = d.maxIdle == 0 && d.strategy == nil && d.bufferUpTo == 0 && len(d.hooks) == 0 &&
 		len(d.guards) == 0 && d.access == nil && !slices.ContainsFunc(d.listeners, func(l Listener) bool { return l.OnAttempt != nil || l.OnDone != nil })
 	return d
 }
@@ -152,8 +152,8 @@ func (p *policy) routeFor(req *http.Request) *route {
 	return nil
 }
 
-// sendsAsIs reports whether the first attempt can be the caller's own request,
-// with no copy and no state.
+// sendsAsIs reports whether the first attempt can have the caller's own header and body,
+// and needs no state.
 func (p *policy) sendsAsIs(req *http.Request) bool {
 	switch {
 	case !p.featureless || p.innerOptions != nil:
@@ -162,8 +162,12 @@ func (p *policy) sendsAsIs(req *http.Request) bool {
 		return false
 	case req.Response != nil && !method.Safe(req.Method): // an earlier hop may have applied it
 		return false
+	case p.timeouts.Connect > 0 && !method.Safe(req.Method): // the record must tell that it never left
+		return false
 	case req.GetBody != nil || !replay.Has(req):
 		return true
+	case p.timeouts != watchdog.Timeouts{}: // a Read of the body that blocks would outlast them
+		return false
 	}
 	_, relayed := req.Body.(replay.Relayed)
 	return !relayed && !p.mayRepeat(req)

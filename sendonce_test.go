@@ -46,6 +46,7 @@ func TestAHealthyServersGoAwaysLoseAndDoubleNoPost(t *testing.T) {
 		"bytes":                     {post: ofBytes},
 		"bytes, wrapped base":       {post: ofBytes, wrap: true},
 		"bytes, timeout":            {post: ofBytes, option: rebound.WithAttemptTimeout(time.Minute)},
+		"bytes, listener":           {post: ofBytes, option: listening},
 		"a stream that may be kept": {post: ofStream, option: rebound.AllowWhen(rebound.NeverSent)},
 		"no body":                   {post: func(url, id string) *http.Request { return request(t, "POST", url+"?"+id, nil) }},
 		"a body that closes": {post: func(url, id string) *http.Request {

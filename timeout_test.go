@@ -2,9 +2,12 @@ package rebound_test
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -125,17 +128,45 @@ func TestTheReadTimeoutMeasuresOnlySilenceDuringARead(t *testing.T) {
 	})
 }
 
-func TestAnAttemptsContextEndsWithItsBody(t *testing.T) {
-	var attempt context.Context
-	client := clientOn(baseFunc(func(req *http.Request) (*http.Response, error) {
-		attempt = req.Context()
-		return &http.Response{StatusCode: 200, Body: streamOf("body")}, nil
-	}), rebound.WithAttemptTimeout(time.Minute))
+// listening gives a call its state before the first attempt. Without, it has none until that fails.
+var listening = rebound.WithListener(rebound.Listener{OnAttempt: func(context.Context, rebound.Attempt) {}})
 
-	resp, err := client.Do(request(t, "GET", anyURL, nil))
-	require.NoError(t, err)
-	assert.NoError(t, attempt.Err())
-	resp.Body.Close()
-	assert.Error(t, attempt.Err())
-	assert.NoError(t, resp.Request.Context().Err(), "the response carries the caller's context")
+func TestAnAttemptsContextEndsWithItsBody(t *testing.T) {
+	for _, option := range []rebound.Option{{}, listening} {
+		var attempt context.Context
+		client := clientOn(baseFunc(func(req *http.Request) (*http.Response, error) {
+			attempt = req.Context()
+			return &http.Response{StatusCode: 200, Body: streamOf("body"), Request: req}, nil
+		}), rebound.WithAttemptTimeout(time.Minute), option)
+
+		resp, err := client.Do(request(t, "GET", anyURL, nil))
+		require.NoError(t, err)
+		assert.NoError(t, attempt.Err())
+		resp.Body.Close()
+		assert.Error(t, attempt.Err())
+		assert.NoError(t, resp.Request.Context().Err(), "the response carries the caller's context")
+	}
+}
+
+func TestATimeoutEndsTheSameWayWithAndWithoutAListener(t *testing.T) {
+	neverConnects := baseFunc(func(req *http.Request) (*http.Response, error) {
+		if trace := httptrace.ContextClientTrace(req.Context()); trace != nil {
+			trace.GetConn(req.URL.Host)
+		}
+		<-req.Context().Done()
+		return nil, req.Context().Err()
+	})
+	for _, timeout := range []rebound.Option{rebound.WithAttemptTimeout(time.Second), rebound.WithConnectTimeout(time.Second)} {
+		for _, method := range []string{"GET", "PUT", "POST"} {
+			synctest.Test(t, func(t *testing.T) {
+				ending := func(option rebound.Option) string {
+					r := do(clientOn(neverConnects, timeout, option, rebound.WithBudget(nil)), request(t, method, anyURL, strings.NewReader("data")))
+					require.ErrorIs(t, r.err, context.DeadlineExceeded)
+					return fmt.Sprint(r.err, r.Elapsed, r.Attempts[0].Duration, r.MaybeApplied())
+				}
+
+				assert.Equal(t, ending(listening), ending(rebound.Option{}), method)
+			})
+		}
+	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/rebound/rebound/internal/sendonce"
 	"github.com/rebound/rebound/internal/timing"
 	"github.com/rebound/rebound/internal/tlsname"
+	"github.com/rebound/rebound/internal/watchdog"
 )
 
 // Transport is an [http.RoundTripper] that retries. Make one with
@@ -71,7 +72,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 
 	// An ordinary call has no state until it fails.
-	resp, unsent, err := sender.Send(req)
+	resp, unsent, err := p.sendAsIs(&sender, req)
 	if err == nil && p.plainAnswer(resp) && !p.flow.Wants(req.URL, resp, start) {
 		p.watchForBreak(req, req, resp)
 		return resp, nil
@@ -79,6 +80,19 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	c := newCall(p, req, start)
 	c.body = replay.AfterFirst(req)
 	return c.finish(c.retry(c.enter(Attempt{Response: resp, Err: err, unsent: unsent}, 0)))
+}
+
+// sendAsIs sends a first attempt that has no state, within its timeouts.
+func (p *policy) sendAsIs(sender *sendonce.Sender, req *http.Request) (resp *http.Response, unsent bool, err error) {
+	watch, ctx := watchdog.New(req.Context(), p.timeouts)
+	if watch == nil {
+		return sender.Send(req)
+	}
+	resp, unsent, err = sender.Send(watch.Start(req.WithContext(ctx)))
+	if resp, err = watch.Finish(resp, err); err == nil {
+		restoreRequest(resp, req)
+	}
+	return resp, unsent, err
 }
 
 // retry is the retry loop. It starts from an attempt that has ended, and
