@@ -121,7 +121,13 @@ func TestStormsBeyondTheTable(t *testing.T) {
 		{Storm: storm.Storm{Name: "a restart of a host that takes 10 s", Jobs: 1000, Deadline: 15 * s, NewHost: storm.Outage(0, s, down, storm.Healthy(10*s))},
 			want: storm.Target{Success: 0.999, Load: 2.05}},
 		{Storm: storm.Storm{Name: "ten slow slots, which new calls take first", Jobs: 1000, Workers: 60, NewHost: storm.Slots(10, down, storm.Varied(storm.Healthy(s)))},
-			want: storm.Target{Success: 0.85, Load: 2}},
+			want: storm.Target{Success: 0.97, Load: 1.4}},
+		{Storm: storm.Storm{Name: "three slots of two seconds", Jobs: 600, Workers: 36, NewHost: storm.Slots(3, down, storm.Varied(storm.Healthy(2*s)))},
+			want: storm.Target{Success: 0.9, Load: 1.6}},
+		{Storm: storm.Storm{Name: "a quota that has saved up ten seconds", Jobs: 1200, Workers: 200, NewHost: storm.Quota{PerSecond: 10, Depth: 10 * s, Answers: 50 * ms, Refusal: tooMany}.New},
+			want: storm.Target{Success: 0.99, Load: 1.6}},
+		{Storm: storm.Storm{Name: "a busy client with short deadlines meets a stall", PerSecond: 1000, For: 5 * s, Deadline: 340 * ms, NewHost: storm.FIFO{PerSecond: 2000, Timeout: storm.Forever, From: s, Until: 1700 * ms}.New},
+			want: storm.Target{Success: 0.82}},
 		{Storm: storm.Storm{Name: "a batch of POSTs", Method: "POST", Jobs: 5000, Workers: 200, NewHost: storm.Quota{PerSecond: 100, Depth: s, Refusal: tooMany}.New},
 			want: storm.Target{Success: 0.85, Load: 1}},
 		{Storm: storm.Storm{Name: "POSTs stop before an announced limit", Method: "POST", Jobs: 1500, Workers: 200, NewHost: announced.New},
@@ -136,6 +142,36 @@ func TestStormsBeyondTheTable(t *testing.T) {
 		t.Run(c.Name, func(t *testing.T) {
 			reach(t, c.want, c.Storm, c.option)
 		})
+	}
+}
+
+func TestTroubleOnOnePathHoldsUpNoOther(t *testing.T) {
+	for name, trouble := range map[string]storm.Answer{"hangs": storm.Status(200, storm.Forever), "504": storm.Status(504, 2*time.Second), "503": storm.Status(503, ms), "429": tooMany} {
+		for _, method := range []string{"GET", "POST"} {
+			t.Run(method+" "+name, func(t *testing.T) {
+				reach(t, storm.Target{Success: 1, Undelayed: true}, storm.Storm{
+					Method: method, PerSecond: 30, For: 30 * time.Second, Deadline: 10 * time.Second,
+					Marked: 0.97, MarkedPath: "/kind0/report", Paths: 1, NewHost: storm.Marked(trouble, storm.Healthy(storm.Latency)),
+				})
+			})
+		}
+	}
+}
+
+func TestCallersInAHurryHoldUpNoOthers(t *testing.T) {
+	for _, answers := range []time.Duration{2 * time.Second, 20 * time.Second} {
+		reach(t, storm.Target{Success: 1, Undelayed: true}, storm.Storm{
+			PerSecond: 10, For: time.Minute, Marked: 0.9, MarkedDeadline: 500 * ms, NewHost: storm.Healthy(answers),
+		})
+	}
+}
+
+func TestALimitOfTheWholeHostHoldsForEveryPath(t *testing.T) {
+	for _, c := range storm.Table() {
+		if c.Name == "batch, quota of 100 a second" || c.Name == "FIFO stalls for 2 s" {
+			c.Paths = 20
+			reach(t, c.Target, c.Storm)
+		}
 	}
 }
 

@@ -21,6 +21,8 @@ const (
 	Expired                 // the caller's deadline passed
 )
 
+func (o Outcome) refusal() bool { return o == Busy || o == TooMany }
+
 // A Result is the end of an attempt.
 type Result struct {
 	Outcome    Outcome

@@ -11,10 +11,13 @@
 //     silent. It then gets only probes, at growing intervals.
 //   - retries.go: answers pay for retries, and retries that never help are dropped.
 //   - pace.go: refusals (429, 503) set a rate, for as long as that makes them rarer.
+//   - slots.go: a host that has room only when it has answered gets an attempt for each answer.
 //   - window.go: timeouts limit the attempts under way, until answers are quick again.
 //   - quota.go: no more is sent than the host says is left.
+//   - likeness.go: a request that differs from all those that fail is not held with them.
 //   - backup.go: where some attempts hang, a late one gets a copy.
 //
-// line.go has the waiting. The work for each attempt does not depend on the length
-// of the line, and nothing here keeps a goroutine.
+// line.go has the waiting, and record.go tells the rules what each attempt met. The work
+// for each attempt does not depend on the length of the line, and nothing here keeps a
+// goroutine.
 package flow

@@ -22,15 +22,20 @@ type lane struct {
 	open      int       // attempts under way
 	unsettled list.List // of *flight: those that may yet be refused, oldest first
 	lastSend  time.Duration
+	joined    int     // calls that have come since lastSend
 	jitter    float64 // of the next probe, or a fleet that failed together would probe together
 	lastFirst uint64  // the id of the call whose first attempt was the last to go
 
 	// holdsFirsts is set while a run of 429s keeps new calls in line.
 	holdsFirsts bool
 
+	suspects likeness // of the requests that met timeouts or refusals
+	onTrust  int      // strangers that may still pass a pace
+
 	health  health
 	retries retries
 	pace    pace
+	slots   slots
 	window  window
 	quota   quota
 	backups backups
@@ -42,8 +47,11 @@ type flight struct {
 	sent  time.Duration
 	retry int     // which retry it is, or zero if the call has not failed in this lane
 	after Outcome // the failure that it is a retry of
-	early bool    // an answer released it ahead of the pace
 	check *check  // of the quota, if it left when nothing was said to be left
+
+	apart  bool // as in waiter
+	early  bool // an answer released it ahead of the pace
+	refill bool // it took the place of one that had just ended
 
 	place     *list.Element // in lane.unsettled
 	accepted  bool
@@ -52,7 +60,7 @@ type flight struct {
 
 func newLane(e *entry, cfg Config, perCredential bool) *lane {
 	return &lane{
-		entry: e, created: time.Now(), perCredential: perCredential, jitter: 1,
+		entry: e, created: time.Now(), perCredential: perCredential, jitter: 1, onTrust: strangersOnTrust,
 		health: newHealth(), retries: newRetries(cfg), pace: newPace(), backups: newBackups(),
 	}
 }
@@ -66,13 +74,16 @@ func (l *lane) over() bool {
 	return l.waiting() == 0 && l.now() >= max(l.keepUntil, l.quota.keepUntil()) && (!l.health.silent || l.open == 0)
 }
 
+// throttled reports whether refusals have slowed down new calls.
+func (l *lane) throttled() bool { return l.pace.on() || l.slots.on || l.holdsFirsts }
+
 func (l *lane) state(now time.Duration) State {
 	switch {
 	case l.quota.due(l.open) > now:
 		return OutOfQuota
-	case l.perCredential && (l.pace.on() || l.holdsFirsts):
+	case l.perCredential && l.throttled():
 		return Throttled
-	case l.pace.on() || l.window.on():
+	case l.throttled() || l.window.on():
 		return Overloaded
 	case l.health.silent, l.health.suspect() && l.health.lastAccept == 0:
 		return Failing
@@ -85,7 +96,10 @@ func (l *lane) state(now time.Duration) State {
 func (l *lane) due(w *waiter, now time.Duration) (at time.Duration, probe bool) {
 	at = max(l.pace.due(now), min(l.quota.due(l.open), l.quota.probeDue(w, now)))
 	if !l.alone(w) {
-		at = max(at, l.window.due(l.lastSend, l.open))
+		at = max(at, l.window.due(l.lastSend, l.open, l.joined))
+	}
+	if l.slots.on {
+		return max(at, l.slots.due(l)), l.slots.freed == 0
 	}
 	if l.paidFor(w, now) {
 		return at, false
@@ -98,15 +112,21 @@ func (l *lane) due(w *waiter, now time.Duration) (at time.Duration, probe bool) 
 
 // admit lets a call through.
 func (l *lane) admit(w *waiter, now time.Duration) {
+	f := &flight{lane: l, sent: now, retry: w.retry, after: w.call.last, apart: w.apart, check: l.quota.spend(w, now)}
+	w.flight = f
+	l.open++
+	if f.stranger() {
+		l.onTrust = max(l.onTrust-1, 0)
+		return
+	}
 	if w.retry > 0 || l.holdsFirsts {
 		l.retries.spend(now, w.retry > 0 && !l.answeredSince(w, now))
 	}
 	if w.retry == 0 {
 		l.lastFirst = w.call.id
 	}
-	l.open++
 	l.countProbe(now)
-	w.flight = &flight{lane: l, sent: now, retry: w.retry, after: w.call.last, early: l.pace.spend(now), check: l.quota.spend(w, now)}
+	f.early, f.refill = l.pace.spend(now), l.slots.spend(&l.health, now)
 }
 
 // launch notes that f is leaving, which may be later than it was admitted.
@@ -124,117 +144,7 @@ func (l *lane) settle(f *flight) {
 	}
 }
 
-// acceptSurvivors takes an attempt that has outlived the time in which failures
-// come as accepted. So a host whose answers take ten seconds is known to be back
-// as soon as one whose answers are quick. It returns when to look again.
-func (l *lane) acceptSurvivors(now time.Duration) time.Duration {
-	for l.unsettled.Len() > 0 {
-		f, _ := l.unsettled.Front().Value.(*flight)
-		if at := f.sent + l.health.grace(); at > now {
-			return at
-		}
-		l.settle(f)
-		if !l.health.timingOut { // then silence is the failure
-			l.accept(f, now)
-		}
-	}
-	return never
-}
-
-// accept notes that the host has taken an attempt on.
-func (l *lane) accept(f *flight, now time.Duration) {
-	f.accepted = true
-	l.retries.accepted(f)
-	l.retries.earn(l.health.timingOut, l.window.room(now-f.sent), l.repeats.Len())
-	l.health.accept(f.sent, now)
-	l.pace.accept(l, f, now)
-	l.holdsFirsts = l.holdsFirsts && l.pace.hitsAllAlike()
-}
-
-// record takes in the end of an attempt of c, and serves the line.
-func (l *lane) record(c *Call, f *flight, r Result) {
-	now := l.now()
-	if l.settle(f); !f.uncounted {
-		l.open--
-	}
-	took, callerGone := now-f.sent, c.req.Context().Err() != nil
-	if f.check != nil {
-		l.judgeQuota(f.check, r, now)
-	}
-	l.quota.update(r.Quota, c.req.URL.Path, f.sent, now)
-
-	switch {
-	case r.Outcome == Unknown:
-		if r.Abandoned {
-			l.backups.hung()
-			l.keepUntil = max(l.keepUntil, now+memory)
-		}
-		if callerGone && !f.uncounted {
-			l.hangsUpAt = time.Since(c.born)
-		}
-	case r.Outcome == Answered:
-		// A slow answer shows that the host was well when it accepted the attempt, not
-		// that it is now.
-		if !f.accepted && (took <= l.health.grace() || l.health.timingOut || !f.uncounted || f.retry > 0) {
-			l.accept(f, now)
-		}
-		if f.uncounted && f.retry > 0 {
-			break // the time of a body is not that of an answer
-		}
-		if l.health.lastAnswer = now; !l.window.on() || f.sent >= l.window.closedAt {
-			l.health.timeAnswer(took) // an older one waited in a queue that is gone
-		}
-		l.pace.answered(now)
-		l.window.answered(l, f.sent, took)
-		l.backups.answered()
-	case r.Outcome == Expired && took < l.health.latency*3/2 && took < time.Since(c.born)/2:
-		// It left with too little of its deadline to say anything about the host.
-	default:
-		l.fail(c, f, r, now)
-	}
-	l.serve(now)
-}
-
-func (l *lane) fail(c *Call, f *flight, r Result, now time.Duration) {
-	if f.uncounted {
-		l.countProbe(now)
-	}
-	if r.Outcome == Expired {
-		r.Outcome = TimedOut
-		l.backups.hung()
-	}
-	l.retries.failed(c, r.Outcome, f, l.health.run)
-	c.overtaken = l.health.fail(r, f.sent, now)
-	c.last, c.failedIn, c.failedAt = r.Outcome, l, now
-	c.failures++
-	l.keepUntil = max(l.keepUntil, now+min(r.RetryAfter, 10*memory)+memory)
-
-	switch {
-	case r.Outcome == TimedOut:
-		l.window.timedOut(l.health.run, now-f.sent)
-		if c.overtaken && l.window.room(l.health.latency) > 0.9 {
-			l.window.limit = 0 // there is no queue to drain
-		}
-	case r.Outcome != Failed:
-		l.pace.once = r.Once
-		l.pace.refuse(l, f, now)
-	}
-}
-
 // countProbe puts off the next probe, since any attempt serves as one.
-func (l *lane) countProbe(now time.Duration) { l.lastSend, l.jitter = now, 0.75+rand.Float64()/2 }
-
-// noticeSilence changes to probing, once the run of failures says so.
-func (l *lane) noticeSilence(now time.Duration) {
-	// Where calls are slowed already, or are lost when refused, a false alarm costs
-	// less than waiting to be sure.
-	hasty := l.pace.on() || l.perCredential && l.pace.once && l.health.run >= 3*l.health.longestRun()
-	if l.health.fallSilent(now, hasty) {
-		l.retries.credit = 0
-		l.pace.halve(now)
-		l.holdsFirsts = l.perCredential && (l.health.lastAccept == 0 || l.pace.hitsAllAlike())
-		if l.health.timingOut {
-			l.window.close(now)
-		}
-	}
+func (l *lane) countProbe(now time.Duration) {
+	l.lastSend, l.joined, l.jitter = now, 0, 0.75+rand.Float64()/2
 }

@@ -29,6 +29,7 @@ type waiter struct {
 	call   *Call
 	retry  int  // as in flight
 	scarce bool // it is one of the last two of the call
+	apart  bool // it is unlike the requests that fail
 
 	born, joined time.Duration
 	patience     time.Duration // counted from joined
@@ -56,6 +57,7 @@ func (l *lane) newWaiter(c *Call, ask Ask, now time.Duration) *waiter {
 	if l.perCredential {
 		w.patience = max(w.patience, w.born+longPatience-now)
 	}
+	w.apart = l.standsApart(w, now)
 	return w
 }
 
@@ -72,18 +74,18 @@ func (l *lane) wait(c *Call, ask Ask, turn *Turn) *flight {
 	now := l.now()
 	ask.Limit -= turn.Waited
 	w := l.newWaiter(c, ask, now)
+	l.joined++
+	slowed := l.throttled() || l.window.on()
 
 	switch {
 	case c.elsewhere && !l.health.silent, // a healthy endpoint does not wait for a sick one
+		w.apart && (w.retry == 0 || !slowed && !l.health.timingOut && l.health.lastAccept > 0) && l.quota.due(l.open) <= now,
 		l.quota.probeDue(w, now) <= now:
 		l.admit(w, now)
 	case l.quota.refuses(w, now):
-	case w.retry > 0 && l.retries.futile(c.last, w.retry) && !l.health.suspect() && !l.pace.on() && l.retries.spares(now) < 1:
+	case l.dropsRetry(w, now):
 	case l.waiting() >= MaxWaiting:
 		turn.Full = true
-	case l.pace.retriesFareWorse() && w.eager():
-		w.place = l.repeats.PushFront(w)
-		l.serve(now)
 	default:
 		w.place = l.partFor(w).PushBack(w)
 		l.serve(now)
@@ -135,8 +137,11 @@ func (l *lane) givesUpAt(w *waiter, now time.Duration) time.Duration {
 	end := max(w.joined+w.patience, l.quota.spentUntil())
 	if moved := max(h.lastAccept, h.lastAnswer); moved > 0 {
 		end = max(end, moved+max(w.patience, stall))
-		if w.retry == 0 || l.perCredential {
+		if w.retry == 0 || l.perCredential || l.slots.on {
 			end = max(end, moved+longPatience)
+		}
+		if working := l.open > l.unsettled.Len(); working && !h.timingOut {
+			end = max(end, moved+2*h.latency)
 		}
 	}
 	if h.silent && h.lastFailure < end {

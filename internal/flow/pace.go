@@ -29,9 +29,10 @@ type pace struct {
 	rate  float64       // attempts a second; zero when there is no pace
 	next  time.Duration // when the next may go
 	began time.Duration
-	floor float64
 	gain  float64 // grows for as long as nothing is refused
 	once  bool    // the latest refusal lost its call
+
+	floor, lowerFloor float64
 
 	// Before a pace, and at its floor, pressure counts the refusals that
 	// acceptances have not made up for.
@@ -48,20 +49,25 @@ type pace struct {
 
 	hurryUntil time.Duration
 
-	// Acceptances in the last two periods of a second or more.
-	since    [2]time.Duration
-	accepted [2]float64
+	earlier, current period
+}
+
+// A period counts acceptances, for a second or more.
+type period struct {
+	since    time.Duration
+	accepted float64
+	counted  float64 // those that were sent after the first trouble
 }
 
 func newPace() pace { return pace{needed: evidence} }
 
 func (p *pace) on() bool { return p.rate > 0 }
 
+func (p *pace) stop() { p.rate, p.pressure = 0, 0 }
+
 // hitsAllAlike reports whether refusals are known not to belong to their requests, or
 // there are no retries to tell by.
 func (p *pace) hitsAllAlike() bool { return p.alike > 0 || p.once || p.on() }
-
-func (p *pace) retriesFareWorse() bool { return !p.on() && p.alike < -0.3 }
 
 func (p *pace) due(now time.Duration) time.Duration {
 	if !p.on() || p.answeredAt == now {
@@ -96,10 +102,12 @@ func (p *pace) step(l *lane) float64 { return 1 / max(10, 2*float64(l.unsettled.
 func (p *pace) gentleStep(l *lane) float64 { return min(p.step(l), 4/p.rate) }
 
 func (p *pace) accept(l *lane, f *flight, now time.Duration) {
-	if now-p.since[1] >= time.Second && p.accepted[1] >= 4 {
-		p.since, p.accepted = [2]time.Duration{p.since[1], now}, [2]float64{p.accepted[1], 0}
+	if now-p.current.since >= time.Second && p.current.accepted >= 4 {
+		p.earlier, p.current = p.current, period{since: now}
 	}
-	p.accepted[1]++
+	if p.current.accepted++; !f.uncounted {
+		p.current.counted++
+	}
 	if f.retry > 0 {
 		p.alike = min(p.alike+1, 4)
 	}
@@ -140,7 +148,7 @@ func (p *pace) speedUp(l *lane, now time.Duration) {
 	}
 	p.rate *= 1 + gain*step
 	if p.gain > 0.3 && l.waiting() == 0 || p.rate > 1e6 {
-		p.rate, p.pressure = 0, 0
+		p.stop()
 	}
 }
 
@@ -170,8 +178,11 @@ func (p *pace) refuse(l *lane, f *flight, now time.Duration) {
 }
 
 func (p *pace) start(l *lane, now time.Duration) {
-	// What a host accepts in its first moments is mostly what it had saved up.
-	p.rate, p.floor = p.acceptRate(now, time.Second/2), floorShare*p.acceptRate(now, 5*time.Second/4)
+	// What a host accepts in its first moments is mostly what it had saved up. A quota
+	// may have saved a minute's worth, so it gets a second floor that leaves all that out.
+	const span = 5 * time.Second / 4
+	p.rate, p.floor = p.acceptRate(now, time.Second/2), floorShare*p.acceptRate(now, span)
+	p.lowerFloor = floorShare * p.perSecond(max(p.earlier.counted+p.current.counted, 1), now, span)
 	if !l.perCredential { // 503s are too doubtful a reason to hold calls for longer
 		p.floor = max(p.floor, 1/longestHold.Seconds())
 		p.rate = max(p.rate, p.floor)
@@ -192,7 +203,10 @@ func (p *pace) slowDown(l *lane, now time.Duration) {
 	}
 	if p.rate = max(p.rate*(1-cut), p.proven(now)); p.rate < p.floor {
 		p.rate = p.floor
-		if p.pressure++; p.pressure >= disproof {
+		switch p.pressure++; {
+		case l.perCredential && p.lowerFloor < p.floor && p.pressure >= disproof/2:
+			p.floor, p.pressure = p.lowerFloor, 0
+		case p.pressure >= disproof:
 			p.abandon()
 		}
 	}
@@ -208,7 +222,7 @@ func (p *pace) costsCalls(now time.Duration) {
 }
 
 func (p *pace) abandon() {
-	p.rate, p.pressure = 0, 0
+	p.stop()
 	if p.needed = max(4*p.needed, 16*p.floor); p.balance > 0 {
 		p.needed = evidence // it worked until the limit changed
 	}
@@ -228,5 +242,9 @@ func (p *pace) proven(now time.Duration) float64 {
 }
 
 func (p *pace) acceptRate(now, atLeast time.Duration) float64 {
-	return (p.accepted[0] + p.accepted[1]) / max(now-p.since[0], atLeast).Seconds()
+	return p.perSecond(p.earlier.accepted+p.current.accepted, now, atLeast)
+}
+
+func (p *pace) perSecond(count float64, now, atLeast time.Duration) float64 {
+	return count / max(now-p.earlier.since, atLeast).Seconds()
 }

@@ -29,7 +29,8 @@ type retries struct {
 	// futility is kept by the failure that a retry follows, and by its number:
 	// where a first retry after a 503 helps, a second, or one after a 500, may not.
 	futility [TimedOut - Failed + 1][4]float32
-	share    float32 // of the last few attempts, those that were answered
+	doomed   likeness // of the retries that failed
+	share    float32  // of the last few attempts, those that were answered
 }
 
 func newRetries(cfg Config) retries { return retries{cfg: cfg, spare: float64(cfg.Burst)} }
@@ -38,6 +39,8 @@ func newRetries(cfg Config) retries { return retries{cfg: cfg, spare: float64(cf
 func (l *lane) paidFor(w *waiter, now time.Duration) bool {
 	h, r := &l.health, &l.retries
 	switch {
+	case l.slots.freed > 0 && h.lastAnswer == now && !h.timingOut: // a host that was full has room just now
+		return true
 	case w.retry == 0:
 		return !l.holdsFirsts || !h.silent && r.credit >= 1
 	case l.answeredSince(w, now), r.spares(now) >= 1:
@@ -59,18 +62,9 @@ func (l *lane) alone(w *waiter) bool {
 // its savings on a dead host all at once.
 func (l *lane) answeredSince(w *waiter, now time.Duration) bool {
 	h := &l.health
-	if l.pace.retriesFareWorse() && !h.timingOut && !w.eager() {
-		// A host that is full has room just as it answers, and a new call then takes it.
-		// Only a retry that is sent at that moment can show that its request is sound.
-		return h.lastAnswer == now && l.lastSend < now
-	}
 	merelyFlaky := h.lastAccept > 0 && !h.timingOut && !h.suspect()
 	return !h.silent && (w.call.overtaken || l.retries.credit >= 1 && (h.lastAccept > w.call.failedAt || merelyFlaky))
 }
-
-// eager picks the half of the retries that do not wait for the moment of an answer,
-// since under a quota that is the worst one.
-func (w *waiter) eager() bool { return w.retry > 0 && (w.call.id+uint64(w.retry))%2 == 1 }
 
 // earn credits an accepted attempt. After timeouts it is worth only as much as it
 // was quick (see window.room), and little to a client with a short line: that may
@@ -107,6 +101,13 @@ func (r *retries) futilityOf(after Outcome, retry int) *float32 {
 	return &byNumber[min(retry, len(byNumber))-1]
 }
 
+// dropsRetry reports whether w is a retry that is not worth a place in line. In an outage
+// or under a limit all retries fail, and that says nothing against them.
+func (l *lane) dropsRetry(w *waiter, now time.Duration) bool {
+	return w.retry > 0 && !w.apart && l.retries.futile(w.call.last, w.retry) &&
+		!l.health.suspect() && !l.pace.on() && !l.slots.on && l.retries.spares(now) < 1
+}
+
 // futile reports whether retries like this one fail while the host answers others.
 // Their failure then belongs to the request.
 func (r *retries) futile(after Outcome, retry int) bool {
@@ -115,7 +116,7 @@ func (r *retries) futile(after Outcome, retry int) bool {
 
 func (r *retries) accepted(f *flight) {
 	r.share += (1 - r.share) / 8
-	if f.retry > 0 {
+	if f.retry > 0 && !f.apart {
 		futility := r.futilityOf(f.after, f.retry)
 		*futility = max(*futility-winWorth, -5*winWorth)
 	}

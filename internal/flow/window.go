@@ -22,6 +22,7 @@ type window struct {
 	resume   float64 // the limit to jump to at the first quick answer
 
 	timeout time.Duration // how long attempts take to time out; zero if none has
+	allowed time.Duration // the deadline of their callers; zero if that was not what ended the latest
 	fastest time.Duration // of the answers
 
 	slow, quick int // answers in a row
@@ -32,15 +33,19 @@ func (w *window) on() bool { return w.limit > 0 }
 func (w *window) close(now time.Duration) { w.limit, w.closedAt, w.quick = smallestWindow, now, 0 }
 
 // due lets one attempt through each second at least, since those under way may
-// hang long after the host is back.
-func (w *window) due(lastSend time.Duration, open int) time.Duration {
+// hang long after the host is back. A busy client loses more by waiting, and looks sooner.
+func (w *window) due(lastSend time.Duration, open, joined int) time.Duration {
+	hold := longestHold
+	if joined >= callsPerProbe {
+		hold = min(w.timeout/8, hold)
+	}
 	switch {
 	case !w.on():
 		return 0
 	case float64(open) >= w.limit:
-		return lastSend + longestHold
+		return lastSend + hold
 	case w.limit < 2:
-		return lastSend + min(seconds(w.timeout.Seconds()/2/w.limit), longestHold)
+		return lastSend + min(seconds(w.timeout.Seconds()/2/w.limit), hold)
 	}
 	return 0
 }
@@ -55,7 +60,15 @@ func (w *window) room(took time.Duration) float64 {
 	return min(max(1-2*float64(took-w.fastest)/float64(span), -1), 1)
 }
 
-func (w *window) timedOut(run int, took time.Duration) {
+// outlasts reports whether a call with so much time left can wait far longer than those
+// that timed out. The host may be too slow for them, and yet well.
+func (w *window) outlasts(left time.Duration) bool { return w.allowed > 0 && left > 2*w.allowed }
+
+func (w *window) timedOut(run int, took, allowed time.Duration) {
+	if allowed > 0 {
+		allowed = max(allowed, w.allowed-w.allowed/64)
+	}
+	w.allowed = allowed
 	w.resume = max(w.resume, float64(run)/4)
 	w.timeout = max(took, w.timeout-w.timeout/64)
 }

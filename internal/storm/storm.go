@@ -43,9 +43,16 @@ type Storm struct {
 	Deadline    time.Duration // of each call's context
 	CancelAfter time.Duration // a deadline that the client cannot see
 
-	// Marked is the share of calls that the host treats differently. They have the
-	// same URL as the rest, and Result.Success and Result.Delayed leave them out.
-	Marked float64
+	// Marked is the share of calls that the host treats differently. Result.Success and
+	// Result.Delayed leave them out. They look like the rest, unless they have a
+	// MarkedPath or a MarkedDeadline.
+	Marked         float64
+	MarkedPath     string
+	MarkedDeadline time.Duration
+
+	// Paths is how many the unmarked calls take turns with. If it is set, every path
+	// ends in the number of its call.
+	Paths int
 
 	// Credentials is how many the unmarked calls take turns with. The marked calls
 	// share one more.
@@ -131,6 +138,7 @@ type call struct {
 	due        time.Duration
 	marked     bool
 	credential string
+	path       string
 
 	began     time.Time
 	took      time.Duration
@@ -149,6 +157,12 @@ func (s Storm) plan() (calls []*call) {
 			if !c.marked {
 				c.credential = "Bearer " + strconv.Itoa(len(calls)%s.Credentials)
 			}
+		}
+		if c.marked {
+			c.path = s.MarkedPath
+		}
+		if s.Paths > 0 {
+			c.path = cmp.Or(c.path, "/kind"+strconv.Itoa(len(calls)%s.Paths)) + "/" + strconv.Itoa(len(calls))
 		}
 		calls = append(calls, c)
 	}
@@ -182,12 +196,16 @@ func (s *simulation) call(client http.RoundTripper, c *call) {
 	if s.CancelAfter > 0 {
 		defer time.AfterFunc(s.CancelAfter, cancel).Stop()
 	}
-	if s.Deadline > 0 {
+	deadline := s.Deadline
+	if c.marked {
+		deadline = cmp.Or(s.MarkedDeadline, deadline)
+	}
+	if deadline > 0 {
 		var release context.CancelFunc
-		ctx, release = context.WithTimeout(ctx, s.Deadline)
+		ctx, release = context.WithTimeout(ctx, deadline)
 		defer release()
 	}
-	req, err := http.NewRequestWithContext(ctx, cmp.Or(s.Method, http.MethodGet), "http://service.test/", nil)
+	req, err := http.NewRequestWithContext(ctx, cmp.Or(s.Method, http.MethodGet), "http://service.test"+cmp.Or(c.path, "/"), nil)
 	if err != nil {
 		panic(err)
 	}

@@ -32,7 +32,7 @@ var kinds = []struct {
 
 // Draw returns the random storm that belongs to seed: 1 to 200 clients, 0.5 to
 // 5,000 calls a second or a batch, answers in 1 ms to 10 s, 2 to 10 attempts, and
-// callers who have a deadline, have none, or cancel.
+// callers who have a deadline, have none, or cancel. One in six is of POSTs.
 func Draw(seed uint64) Sample {
 	d := &draw{Rand: rand.New(rand.NewPCG(seed, math.MaxUint64))}
 	kind := kinds[seed%uint64(len(kinds))]
@@ -55,6 +55,10 @@ func Draw(seed uint64) Sample {
 		d.CancelAfter = patience
 	}
 	trouble := kind.make(d)
+	d.Paths = pick(d, 0, 0, 1, 20)
+	if d.IntN(6) == 0 {
+		d.Method = http.MethodPost
+	}
 	d.Name = fmt.Sprintf("%d %s: %s; %s", seed, kind.name, trouble, d.traffic())
 	return d.Sample
 }
@@ -80,6 +84,12 @@ func (d *draw) traffic() string {
 		text = fmt.Sprintf("%d jobs, %d workers", d.Jobs, d.Workers)
 	}
 	text += fmt.Sprintf(", %d clients, %v answers, %d attempts", d.Clients, d.answers, d.Attempts)
+	if d.Method != "" {
+		text += ", " + d.Method
+	}
+	if d.Paths > 0 {
+		text += fmt.Sprintf(", %d paths", d.Paths)
+	}
 	if d.Deadline > 0 {
 		text += fmt.Sprintf(", deadline %v", d.Deadline)
 	}
@@ -145,6 +155,10 @@ func (d *draw) doomed() string {
 	d.Marked = d.between(0.05, 0.8)
 	flaky := pick(d, 0, 0.02)
 	d.NewHost = Marked(failure, Random(flaky, Status(http.StatusServiceUnavailable, Latency), d.healthy()))
+	if d.IntN(2) == 0 {
+		d.Marked, d.MarkedPath = pick(d, d.Marked, 1-d.between(0.02, 0.2)), "/doomed"
+		text += " on their own path"
+	}
 	return fmt.Sprintf("%.0f%% get %s, %.0f%% of the rest 503", 100*d.Marked, text, 100*flaky)
 }
 
@@ -156,8 +170,14 @@ func (d *draw) fifo() string {
 	if d.IntN(2) == 0 {
 		f.Until, f.Reduced = f.From+d.For/2, d.PerSecond*d.between(0.2, 0.9)
 	}
+	text := fmt.Sprintf("%.1f/s falls to %.1f/s for %v", f.PerSecond, f.Reduced, (f.Until - f.From).Round(ms))
+	if d.IntN(4) == 0 { // there is no gateway, and the callers give up instead
+		d.Deadline, d.CancelAfter, f.Timeout = f.Timeout.Round(ms), 0, Forever
+	} else {
+		text += fmt.Sprintf(", 504 after %v", f.Timeout.Round(ms))
+	}
 	d.NewHost = f.New
-	return fmt.Sprintf("%.1f/s falls to %.1f/s for %v, 504 after %v", f.PerSecond, f.Reduced, (f.Until - f.From).Round(ms), f.Timeout.Round(ms))
+	return text
 }
 
 func (d *draw) quota() string {

@@ -1,0 +1,131 @@
+package flow
+
+import "time"
+
+// acceptSurvivors takes an attempt that has outlived the time in which failures
+// come as accepted. So a host whose answers take ten seconds is known to be back
+// as soon as one whose answers are quick. It returns when to look again.
+func (l *lane) acceptSurvivors(now time.Duration) time.Duration {
+	for l.unsettled.Len() > 0 {
+		f, _ := l.unsettled.Front().Value.(*flight)
+		if at := f.sent + l.health.grace(); at > now {
+			return at
+		}
+		l.settle(f)
+		if !l.health.timingOut { // then silence is the failure
+			l.accept(f, now)
+		}
+	}
+	return never
+}
+
+// accept notes that the host has taken an attempt on.
+func (l *lane) accept(f *flight, now time.Duration) {
+	f.accepted = true
+	l.retries.accepted(f)
+	l.retries.earn(l.health.timingOut, l.window.room(now-f.sent), l.repeats.Len())
+	l.health.accept(f.sent, now)
+	if f.stranger() {
+		l.onTrust = min(l.onTrust+2, MaxWaiting)
+		return
+	}
+	l.pace.accept(l, f, now)
+	if l.slots.accept(f); l.slots.on {
+		l.pace.stop()
+	}
+	l.holdsFirsts = l.holdsFirsts && l.pace.hitsAllAlike() && !l.slots.on
+}
+
+// record takes in the end of an attempt of c, and serves the line.
+func (l *lane) record(c *Call, f *flight, r Result) {
+	now := l.now()
+	if l.settle(f); !f.uncounted {
+		l.open--
+	}
+	took, callerGone := now-f.sent, c.req.Context().Err() != nil
+	if f.check != nil {
+		l.judgeQuota(f.check, r, now)
+	}
+	l.quota.update(r.Quota, c.req.URL.Path, f.sent, now)
+	l.slots.end(f, r.Outcome)
+
+	switch {
+	case r.Outcome == Unknown:
+		if r.Abandoned {
+			l.backups.hung()
+			l.keepUntil = max(l.keepUntil, now+memory)
+		}
+		if callerGone && !f.uncounted {
+			l.hangsUpAt = time.Since(c.born)
+		}
+	case r.Outcome == Answered:
+		// A slow answer shows that the host was well when it accepted the attempt, not
+		// that it is now.
+		if !f.accepted && (took <= l.health.grace() || l.health.timingOut || !f.uncounted || f.retry > 0) {
+			l.accept(f, now)
+		}
+		if f.uncounted && f.retry > 0 {
+			break // the time of a body is not that of an answer
+		}
+		if l.health.lastAnswer = now; !l.window.on() || f.sent >= l.window.closedAt {
+			l.health.timeAnswer(took) // an older one waited in a queue that is gone
+		}
+		l.pace.answered(now)
+		l.window.answered(l, f.sent, took)
+		l.backups.answered()
+	case r.Outcome == Expired && took < l.health.latency*3/2 && took < time.Since(c.born)/2:
+		// It left with too little of its deadline to say anything about the host.
+	default:
+		l.fail(c, f, r, now)
+	}
+	l.serve(now)
+}
+
+func (l *lane) fail(c *Call, f *flight, r Result, now time.Duration) {
+	if f.uncounted {
+		l.countProbe(now)
+	}
+	var allowed time.Duration
+	if r.Outcome == Expired {
+		r.Outcome, allowed = TimedOut, max(now-f.sent, time.Since(c.born))
+		l.backups.hung()
+	}
+	l.suspect(c.req, f, r.Outcome)
+	l.retries.failed(c, r.Outcome, f, l.health.run)
+	c.overtaken = l.health.fail(r, f.sent, now)
+	c.last, c.failedIn, c.failedAt = r.Outcome, l, now
+	c.failures++
+	l.keepUntil = max(l.keepUntil, now+min(r.RetryAfter, 10*memory)+memory)
+
+	switch {
+	case r.Outcome == TimedOut:
+		l.window.timedOut(l.health.run, now-f.sent, allowed)
+		if c.overtaken && l.window.room(l.health.latency) > 0.9 {
+			l.window.limit = 0 // there is no queue to drain
+		}
+	case r.Outcome.refusal():
+		l.pace.once = r.Once
+		if l.slots.refuse(f, r.Once); !l.slots.on {
+			l.pace.refuse(l, f, now)
+		}
+	}
+}
+
+// noticeSilence changes to probing, once the run of failures says so.
+func (l *lane) noticeSilence(now time.Duration) {
+	if l.slots.on && l.open > 0 && !l.health.timingOut {
+		return // the host is full of our own attempts
+	}
+	// Where calls are slowed already, or are lost when refused, a false alarm costs
+	// less than waiting to be sure.
+	hasty := l.pace.on() || l.perCredential && l.pace.once && l.health.run >= 3*l.health.longestRun()
+	if l.health.fallSilent(now, hasty) {
+		l.retries.credit, l.slots.on = 0, false
+		l.pace.halve(now)
+		l.holdsFirsts = l.perCredential && (l.health.lastAccept == 0 || l.pace.hitsAllAlike())
+		if l.health.timingOut {
+			l.window.close(now)
+			l.health.latency = min(l.health.latency, l.window.timeout/2) // or no call would seem to have time for a probe
+		}
+	}
+}
