@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -19,6 +20,10 @@ const (
 	// knownNames is how many runs can write one file at once under names that a later run
 	// looks for. Any more take a random name, which nothing removes if they are killed.
 	knownNames = 8
+
+	// Linux gives a larger write larger pages, which in a virtual machine can cost more than
+	// all the rest of a download.
+	maxWrite = 64 << 10
 )
 
 var errTaken = errors.New("the name is taken")
@@ -155,10 +160,15 @@ func release(lock *os.File) {
 	}
 }
 
-func (p *part) Write(data []byte) (int, error) {
-	n, err := p.file.Write(data)
-	if err != nil || p.journal == nil {
-		return n, err
+func (p *part) Write(data []byte) (n int, err error) {
+	for piece := range slices.Chunk(data, maxWrite) {
+		written, err := p.file.Write(piece)
+		if n += written; err != nil {
+			return n, err
+		}
+	}
+	if p.journal == nil {
+		return n, nil
 	}
 	return n, p.journal.add(data)
 }

@@ -84,6 +84,18 @@ func startStalled(t *testing.T, path string, args ...string) *clitest.Child {
 	return c
 }
 
+// awaitJournal returns once the part beside path could be resumed. Its journal is written after it.
+func awaitJournal(t *testing.T, path string) {
+	lock, err := os.Open(strings.TrimSuffix(partsIn(filepath.Dir(path))[0], partSuffix) + lockSuffix)
+	require.NoError(t, err)
+	defer lock.Close() //nolint:errcheck // It was only read.
+	require.Eventually(t, func() bool {
+		j := journal{file: lock}
+		j.load()
+		return j.length.Load() == cutSize
+	}, clitest.Patience, time.Millisecond)
+}
+
 func kill(t *testing.T, c *clitest.Child) {
 	require.NoError(t, c.Process.Kill())
 	c.Finish(t)
@@ -120,7 +132,9 @@ func TestAKilledDownloadGoesOnFromItsPart(t *testing.T) {
 		server, path := start(stalling(tagged(contentA, `"a"`)), tagged(contentA, `"a"`)), clitest.TempFile(t, "file", "old")
 		t.Cleanup(server.Close)
 		args := []string{"-k", "-C", "-", "--sha256", digest(contentA), server.URL}
-		kill(t, startStalled(t, path, args...))
+		c := startStalled(t, path, args...)
+		awaitJournal(t, path)
+		kill(t, c)
 		assert.Equal(t, "old", filesIn(t, filepath.Dir(path))["file"])
 
 		got := clitest.Run(t, quickFetch(append(args, "-o", path, "-w", "%{http_code}")...)...)

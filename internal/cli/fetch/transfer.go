@@ -16,9 +16,8 @@ import (
 	"github.com/rebound/rebound/internal/spool"
 )
 
-// bufferSize is twice what io.Copy takes, for fewer system calls. With 256 KiB, Linux in a
-// virtual machine spent more on allocating the file's pages than the calls had cost.
-const bufferSize = 64 << 10
+// bufferSize is eight times what io.Copy takes, for fewer system calls.
+const bufferSize = 256 << 10
 
 // A transfer takes a request through its redirects, and its answer to the output.
 type transfer struct {

@@ -179,6 +179,7 @@ func TestASignalKeepsThePartOfADownloadThatMayGoOn(t *testing.T) {
 	target, link := clitest.TempFile(t, "file", "old"), filepath.Join(dir, "link")
 	require.NoError(t, os.Symlink(target, link))
 	c := startStalled(t, target, "-C-", server.URL)
+	awaitJournal(t, target)
 	require.NoError(t, c.Process.Signal(syscall.SIGTERM))
 	assert.Equal(t, exit.Interrupted, c.Finish(t).Code)
 	for name := range filesIn(t, filepath.Dir(target)) {
