@@ -1,13 +1,12 @@
 package bench
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"image/color"
 	"net/http"
-	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,7 +20,6 @@ import (
 	"gonum.org/v1/plot/plotter"
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
-	"gonum.org/v1/plot/vg/vgimg"
 
 	"github.com/rebound/rebound/internal/storm"
 	"github.com/rebound/rebound/internal/testenv"
@@ -51,12 +49,24 @@ var stormClients = []client{
 	ours,
 }
 
+// moreStorms have no target. In the last two, another client does better than rebound.
+func moreStorms() []storm.Case {
+	const s = time.Second
+	return []storm.Case{
+		{Storm: storm.Storm{Name: "batch, 3 slots of 2 s", Jobs: 600, Workers: 36,
+			NewHost: storm.Slots(3, storm.Status(503, storm.Latency), storm.Varied(storm.Healthy(2*s)))}},
+		{Storm: storm.Storm{Name: "steady traffic far above 4 quick slots", PerSecond: 4000, For: 3 * s, CancelAfter: 3 * s,
+			NewHost: storm.Slots(4, storm.Status(429, storm.Latency), storm.Varied(storm.Healthy(3*time.Millisecond)))}},
+		{Storm: storm.Storm{Name: "FIFO stalls, 30 clients that seldom call", Clients: 30, PerSecond: 9, For: 120 * s,
+			NewHost: storm.FIFO{PerSecond: 11, Timeout: s, From: 15 * s, Until: 17 * s}.New}},
+	}
+}
+
 func TestStorms(t *testing.T) {
 	testenv.Long(t)
-	charted := []string{"503 for 1 s of 5, fleet of 100", "FIFO stalls, fleet of 100", "FIFO slows for 30 s of 60", "batch, quota of 100 a second"}
 	out := newTable(t, "Storms, in virtual time: calls that succeed, attempts per call, and a batch's time.", append([]string{"storm"}, names(stormClients)...)...)
-	var charts [][]*plot.Plot
-	for _, s := range storm.Table() {
+	played := map[string][]storm.Result{}
+	for _, s := range append(storm.Table(), moreStorms()...) {
 		results, row := make([]storm.Result, len(stormClients)), []string{s.Name}
 		for i, c := range stormClients {
 			synctest.Test(t, func(*testing.T) {
@@ -71,51 +81,63 @@ func TestStorms(t *testing.T) {
 		}
 		out.row(row...)
 		assert.InDelta(t, 1, results[0].Load, 0, "without retries each call is one attempt")
-		if slices.Contains(charted, s.Name) {
-			charts = append(charts, []*plot.Plot{loadChart(t, s.Name, stormClients, results)})
-		}
+		played[s.Name] = results
 	}
-
-	path := *chartPath
-	if path == "" {
-		path = filepath.Join(t.TempDir(), "chart.png")
-	}
-	image := vgimg.New(10*vg.Inch, 12*vg.Inch)
-	for i, canvases := range plot.Align(charts, draw.Tiles{Rows: len(charts), Cols: 1, PadY: vg.Centimeter / 2, PadRight: vg.Centimeter / 2}, draw.New(image)) {
-		charts[i][0].Draw(canvases[0])
-	}
-	file, err := os.Create(path)
-	require.NoError(t, err)
-	_, err = vgimg.PngCanvas{Canvas: image}.WriteTo(file)
-	require.NoError(t, err)
-	require.NoError(t, file.Close())
+	drawChart(t, cmp.Or(*chartPath, filepath.Join(t.TempDir(), "chart.png")), played)
 }
 
-func loadChart(t *testing.T, title string, clients []client, results []storm.Result) *plot.Plot {
-	colors := []color.RGBA{{160, 160, 160, 255}, {230, 159, 0, 255}, {86, 180, 233, 255}, {0, 158, 115, 255}, {0, 0, 0, 255}}
-	p := plot.New()
-	p.Title.Text, p.X.Label.Text, p.Y.Label.Text = title, "seconds", "attempts per second"
-	p.Legend.Top = true
-	slots := 1 + int(results[len(results)-1].Took/(10*time.Second)) // in each point
-	width := (time.Duration(slots) * storm.Slot).Seconds()
-	for i, r := range results {
-		var points plotter.XYs
-		for counts := range slices.Chunk(append(r.Timeline, make([]int, slots)...), slots) {
-			var sum int
-			for _, n := range counts {
-				sum += n
-			}
-			points = append(points, plotter.XY{X: float64(len(points)) * width, Y: float64(sum) / width})
-		}
-		line, err := plotter.NewLine(points)
-		require.NoError(t, err)
-		line.Color = colors[i]
-		if clients[i].name == ours.name {
-			line.Width = 2
-		}
-		p.Add(line)
-		p.Legend.Add(fmt.Sprintf("%s: %.1f%% succeed", clients[i].name, 100*r.Success), line)
+// drawChart shows the calls that succeed in some storms, with the better of failsafe-go's
+// two set-ups in each.
+func drawChart(t *testing.T, path string, played map[string][]storm.Result) {
+	storms := []struct{ name, label string }{
+		{"batch, quota of 100 a second", "A batch meets\na rate limit"},
+		{"batch, quota of 2 a second", "A batch meets\na slow rate limit"},
+		{"batch, 3 slots of 2 s", "A batch meets\nthree slow slots"},
+		{"1,000 calls into a restart, 1 s answers", "1,000 calls\nmeet a restart"},
+		{"FIFO stalls, fleet of 100", "100 clients\nmeet a stall"},
+		{"FIFO slows, fleet of 30", "30 clients meet\nan overload"},
+		{"FIFO stalls, 30 clients that seldom call", "30 nearly idle clients\nmeet a stall"},
 	}
-	p.X.Max *= 1.35 // room for the legend
-	return p
+	series := []struct {
+		name    string
+		color   color.RGBA
+		success func([]storm.Result) float64
+	}{
+		{"No retries", color.RGBA{190, 190, 190, 255}, func(r []storm.Result) float64 { return r[0].Success }},
+		{"go-retryablehttp", color.RGBA{230, 159, 0, 255}, func(r []storm.Result) float64 { return r[1].Success }},
+		{"failsafe-go, best set-up", color.RGBA{86, 180, 233, 255}, func(r []storm.Result) float64 { return max(r[2].Success, r[3].Success) }},
+		{"rebound, defaults", color.RGBA{20, 40, 80, 255}, func(r []storm.Result) float64 { return r[4].Success }},
+	}
+
+	const barWidth = 19
+	p := plot.New()
+	p.Title.Text, p.Legend.Top = "Calls that succeed, in percent (simulated hosts, five attempts)", true
+	for i, s := range series {
+		var values plotter.Values
+		var marks plotter.XYLabels
+		for x, charted := range storms {
+			percent := 100 * s.success(played[charted.name])
+			values = append(values, percent)
+			marks.XYs, marks.Labels = append(marks.XYs, plotter.XY{X: float64(x), Y: percent}), append(marks.Labels, fmt.Sprintf("%.0f", percent))
+		}
+		bars, err := plotter.NewBarChart(values, barWidth)
+		require.NoError(t, err)
+		bars.Color, bars.LineStyle.Width, bars.Offset = s.color, 0, barWidth*(vg.Length(i)-1.5)
+		numbers, err := plotter.NewLabels(marks)
+		require.NoError(t, err)
+		numbers.Offset = vg.Point{X: bars.Offset, Y: 2}
+		for j := range numbers.TextStyle {
+			numbers.TextStyle[j].XAlign = draw.XCenter
+		}
+		p.Add(bars, numbers)
+		p.Legend.Add(s.name, bars)
+	}
+	var labels []string
+	for _, s := range storms {
+		labels = append(labels, s.label)
+	}
+	p.NominalX(labels...)
+	p.HideY()
+	p.Y.Max = 118 // room for the legend
+	require.NoError(t, p.Save(10*vg.Inch, 4*vg.Inch, path))
 }
