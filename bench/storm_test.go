@@ -96,7 +96,7 @@ func drawChart(t *testing.T, path string, played map[string][]storm.Result) {
 		{"1,000 calls into a restart, 1 s answers", "1,000 calls\nmeet a restart"},
 		{"FIFO stalls, fleet of 100", "100 clients\nmeet a stall"},
 		{"FIFO slows, fleet of 30", "30 clients meet\nan overload"},
-		{"FIFO stalls, 30 clients that seldom call", "30 nearly idle clients\nmeet a stall"},
+		{"FIFO stalls, 30 clients that seldom call", "30 rare callers\nmeet a stall"},
 	}
 	series := []struct {
 		name    string
@@ -138,6 +138,7 @@ func drawChart(t *testing.T, path string, played map[string][]storm.Result) {
 	}
 	p.NominalX(labels...)
 	p.HideY()
-	p.Y.Max = 118 // room for the legend
+	p.X.Max += 0.1
+	p.Y.Max = 132 // room for the legend
 	require.NoError(t, p.Save(10*vg.Inch, 4*vg.Inch, path))
 }
