@@ -49,8 +49,10 @@ func TestAPostIsSentNoMoreOftenThanItsRouteAllows(t *testing.T) {
 }
 
 func TestAKeyThatIsNotTrustedEarnsNoHedge(t *testing.T) {
+	t.Parallel()
 	for route, want := range map[string]int{"": 1, "trust_idempotency_key: true": 2} {
-		endpoint := scripted(t, reboundtest.Step{Delay: 500 * time.Millisecond}, reboundtest.Step{})
+		delay := map[int]time.Duration{1: 500 * time.Millisecond, 2: time.Hour}[want] // a hedge may be slow to arrive
+		endpoint := scripted(t, reboundtest.Step{Delay: delay}, reboundtest.Step{})
 		g := start(t, oneRoute(t, endpoint.URL, "hedge: {delay: 1ms, writes: true}, "+route), gateway.Config{})
 
 		g.open(t, "POST", "/", nil, "Idempotency-Key", "k")
