@@ -216,6 +216,7 @@ func (p *part) commit() error {
 func (p *part) close() {
 	_ = p.file.Close()
 	if p.kept() > 0 {
+		unlock(p.lock)
 		_ = p.lock.Close()
 	} else {
 		release(p.lock)

@@ -21,6 +21,10 @@ func tryLock(file *os.File) error {
 	return err
 }
 
+// unlock frees the lock at once. After only a Close, a child process that is being
+// started would hold it a while longer.
+func unlock(file *os.File) { _ = unix.Flock(int(file.Fd()), unix.LOCK_UN) }
+
 // isOwn reports whether a file has one name, and belongs to this user or to the owner of
 // old, which may be nil.
 func isOwn(info, old fs.FileInfo) bool {

@@ -17,6 +17,10 @@ func tryLock(file *os.File) error {
 	return err
 }
 
+func unlock(file *os.File) {
+	_ = windows.UnlockFileEx(windows.Handle(file.Fd()), 0, 1, 0, new(windows.Overlapped))
+}
+
 // isOwn leaves the matter to the directory's access list, which its files inherit.
 func isOwn(_, _ fs.FileInfo) bool { return true }
 
