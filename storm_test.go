@@ -14,12 +14,13 @@ import (
 	"github.com/rebound/rebound/hedge"
 	"github.com/rebound/rebound/internal/guardtest"
 	"github.com/rebound/rebound/internal/storm"
+	"github.com/rebound/rebound/internal/testenv"
 	"github.com/rebound/rebound/ratelimit"
 )
 
 var (
 	seed  = flag.Uint64("storm.seed", 0, "the seed of the storms in the table, and of the first random one")
-	count = flag.Int("storm.count", 16, "how many random storms to play")
+	count = flag.Int("storm.count", testenv.Size(0, 16), "how many random storms to play")
 )
 
 var tooMany = storm.Status(429, storm.Latency)
@@ -44,6 +45,7 @@ func reach(t *testing.T, want storm.Target, s storm.Storm, opts ...rebound.Optio
 }
 
 func TestStorms(t *testing.T) {
+	t.Parallel()
 	for _, c := range storm.Table() {
 		t.Run(c.Name, func(t *testing.T) {
 			c.Seed = *seed
@@ -56,6 +58,9 @@ func TestStorms(t *testing.T) {
 // hundred fall short of plain retries (docs/benchmarks.md says which), so it limits their
 // number. For the long form, add -storm.count 2000 -v.
 func TestRandomStorms(t *testing.T) {
+	if *count == 0 {
+		testenv.Full(t)
+	}
 	var belowNone, belowPlain, overloaded int
 	var gained float64
 	for i := range *count {
@@ -106,6 +111,7 @@ func TestABatchFinishesBehindABreakerARateLimitAndHedging(t *testing.T) {
 }
 
 func TestStormsBeyondTheTable(t *testing.T) {
+	t.Parallel()
 	const s = time.Second
 	healthy, down := storm.Healthy(storm.Latency), storm.Status(503, storm.Latency)
 	announced := storm.Window{Limit: 300, Each: 10 * s, Answers: 50 * ms, Refusal: 403, Announces: true}

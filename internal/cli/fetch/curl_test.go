@@ -99,8 +99,11 @@ func TestFetchSendsAndWritesWhatCurlDoes(t *testing.T) {
 		"URL", s.url, "OTHER", s.otherURL, "TLSPORT", portOf(t, s.tlsURL), "TLS", s.tlsURL, "MUTUAL", s.mutualURL, "SOCKET", s.socket,
 		"HOST", strings.TrimPrefix(s.url, "http://"), "PORT", portOf(t, s.url), "PROXY", s.proxy, "CLOSED", testenv.FreeAddr(t))
 	for code, lines := range curlCases {
-		for _, line := range lines {
+		for i, line := range lines {
 			t.Run(line, func(t *testing.T) {
+				if i%4 != 0 { // each starts two processes
+					testenv.Full(t)
+				}
 				args := strings.Fields(line)
 				for i := range args {
 					args[i] = expand.Replace(args[i])

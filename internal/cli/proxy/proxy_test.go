@@ -211,7 +211,7 @@ func TestProxyHidesARestartOfNginxFromCurl(t *testing.T) {
 		})
 	}
 	keepGoing := func() {
-		target := answered.Load() + 1000
+		target := answered.Load() + testenv.Size[int64](300, 1000)
 		require.Eventually(t, func() bool { return answered.Load() >= target }, clitest.Patience, 5*time.Millisecond)
 	}
 	keepGoing()
