@@ -88,7 +88,7 @@ func BenchmarkGuards(b *testing.B) {
 		slices.Concat([]string{"guard"}, names(clients), []string{"ratio"})...)
 	for _, p := range guardPairs(b) {
 		b.Run(p.name, func(b *testing.B) {
-			results := compare(p.entrants(), 1, 41, 5*time.Millisecond)
+			results := compare(p.entrants(), 1, 41, 20*time.Millisecond)
 			base, ratio := results[0], "-"
 			if peer, ok := results.of(failsafeGo); ok {
 				ratio = fmt.Sprintf("%.2f", (results[1].ns-base.ns)/(peer.ns-base.ns))

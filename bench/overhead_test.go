@@ -192,7 +192,7 @@ func BenchmarkOverhead(b *testing.B) {
 			if oc.parallel {
 				callers = runtime.GOMAXPROCS(0)
 			}
-			results := compare(entrants, callers, 41, 5*time.Millisecond)
+			results := compare(entrants, callers, 41, 20*time.Millisecond)
 
 			base := results[0]
 			added := func(c client) float64 { x, _ := results.of(c); return x.ns - base.ns }
