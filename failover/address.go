@@ -106,8 +106,11 @@ func (a *address) direct(req *http.Request, from *address) (*http.Request, error
 	if a.path != from.path && hasDotDot(out.url.Path) {
 		return nil, errDotSegment
 	}
-	if req.Host == req.URL.Host { // otherwise the caller chose it
+	switch req.Host { // any other is the caller's choice
+	case req.URL.Host:
 		out.req.Host = cmp.Or(a.name, a.host)
+	case "":
+		out.req.Host = a.name
 	}
 	if a.name != "" && a.scheme == "https" {
 		name := url.URL{Host: a.name}

@@ -40,6 +40,17 @@ func TestEachAddressOfANameIsAnEndpoint(t *testing.T) {
 	assert.Equal(t, "/moved", r.Get(service).Header.Get("Location"), "a redirect to the name stays in the service")
 }
 
+func TestARequestWithNoHostIsGivenTheName(t *testing.T) {
+	r := rigOf(t, byAddresses(t, "http://pods.example.test", "127.0.0.2"))
+	req := guardtest.Request(t.Context(), t, "GET", service, nil)
+	req.Host = "" // as in a literal, or after ProxyRequest.SetURL
+
+	guardtest.Call(r.Client, req)
+
+	require.Len(t, r.Sent(), 1)
+	assert.Equal(t, "pods.example.test", r.Sent()[0].Host)
+}
+
 // startPods starts a server on each of two loopback addresses, with one port. Their
 // certificate is for example.com and 127.0.0.1.
 func startPods(t *testing.T, http2 bool) (port string, base *http.Transport) {
