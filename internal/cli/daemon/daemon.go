@@ -23,12 +23,17 @@ import (
 
 // Address returns the address that a flag gave, in full. One with no host is on loopback:
 // serving the network has to be asked for by name.
-func Address(flag, address string) (string, error) {
+func Address(flag, given string) (string, error) {
+	address := given
 	if port := strings.TrimPrefix(address, ":"); port != "" && !strings.ContainsAny(port, ":.") {
 		address = "127.0.0.1:" + port
 	}
-	if _, port, err := net.SplitHostPort(address); err != nil || port == "" {
-		return "", exit.Errorf(exit.Usage, "%s wants a port or host:port, such as 127.0.0.1:8080, not %q", flag, address)
+	_, port, err := net.SplitHostPort(address)
+	if err == nil {
+		_, err = net.LookupPort("tcp", port)
+	}
+	if err != nil || port == "" {
+		return "", exit.Errorf(exit.Usage, "%s wants a port or host:port, such as 127.0.0.1:8080, not %q", flag, given)
 	}
 	return address, nil
 }

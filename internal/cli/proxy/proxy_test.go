@@ -154,6 +154,8 @@ func TestProxyRefusesToStartOnAMistake(t *testing.T) {
 		"--listen wants a port":     {"--config", good, "--listen", ""},
 		"address already in use":    {"--config", good, "--listen", "0", "--admin", strings.TrimPrefix(taken.URL, "http://")},
 		"--admin wants a port":      {"--config", good, "--admin", "10.0.0.1", "--check"},
+		`not "localhost"`:           {"--config", good, "--listen", "localhost", "--check"},
+		`not "127.0.0.1:80800"`:     {"--config", good, "--listen", "127.0.0.1:80800", "--check"},
 		"--log-format must be text": {"--config", good, "--log-format", "xml"},
 		`"lb.internal" is neither`:  {"--config", good, "--trusted-proxies", "10.0.0.0/8,lb.internal"},
 		`"10.0.0.0/33" is neither`:  {"--config", good, "--trusted-proxies", "10.0.0.0/33"},
