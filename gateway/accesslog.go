@@ -1,9 +1,7 @@
 package gateway
 
 import (
-	"context"
 	"log/slog"
-	"net/http"
 	"time"
 
 	"go.opentelemetry.io/otel/propagation"
@@ -12,26 +10,6 @@ import (
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/redact"
 )
-
-// A call is what the access log keeps of the record of an exchange.
-type call struct {
-	attempts int
-	sent     *http.Request // the one whose result stands; nil if a guard refused it
-	failed   bool
-}
-
-// noteCall listens for the end of each call. A response alone does not tell which
-// endpoint gave it.
-func noteCall(ctx context.Context, r rebound.Record) {
-	c := &exchangeIn(ctx).call
-	if n := len(r.Attempts); n > 0 {
-		c.attempts = r.Attempts[n-1].Number
-	}
-	if r.Final.Outcome != rebound.OutcomeRefused {
-		c.sent = r.Final.Request
-	}
-	c.failed = r.Reason != rebound.ReasonAnswered
-}
 
 // log goes straight to the handler, since a Logger would look up the caller.
 func (x *exchange) log(h slog.Handler, now time.Time) {

@@ -21,6 +21,9 @@ const linger = time.Second
 // may shut its sending side over an error, which looks like a hang-up, and still read it.
 const briefAnswer = 250 * time.Millisecond
 
+// briefWait is how long a request waits for a small body, to be sent on together with it.
+const briefWait = 5 * time.Millisecond
+
 // A clientBody is a request body that must keep arriving. Only the time spent
 // waiting for it counts, so a slow endpoint never makes a client look slow.
 type clientBody struct {
@@ -36,9 +39,11 @@ type clientBody struct {
 	failure  atomic.Pointer[error]
 
 	reading sync.Mutex
-	mu      sync.Mutex // control is not to be used once the handler has returned
-	ended   bool
-	due     time.Time // the deadline of the Read under way, if any
+	ahead   []byte // what readAhead got, and Read has yet to give
+
+	mu    sync.Mutex // control is not to be used once the handler has returned
+	ended bool
+	due   time.Time // the deadline of the Read under way, if any
 
 	closed, answered bool
 	watch            *time.Timer
@@ -47,12 +52,23 @@ type clientBody struct {
 func (b *clientBody) Read(p []byte) (int, error) {
 	b.reading.Lock()
 	defer b.reading.Unlock()
-	if b.complete.Load() {
+	switch failure := b.failure.Load(); {
+	case len(b.ahead) > 0:
+		n := copy(p, b.ahead)
+		b.ahead = b.ahead[n:]
+		return n, nil
+	case failure != nil:
+		return 0, *failure
+	case b.complete.Load():
 		return 0, io.EOF // a deadline now would hit the server's watch for a hang-up
-	}
-	if !b.flowing.Load() {
+	case !b.flowing.Load():
 		b.ask()
 	}
+	return b.receive(p)
+}
+
+// receive reads from the client, under the timeout. The caller holds b.reading.
+func (b *clientBody) receive(p []byte) (int, error) {
 	if !b.setDeadline(time.Now().Add(b.timeout)) {
 		return 0, http.ErrBodyReadAfterClose
 	}
@@ -68,19 +84,32 @@ func (b *clientBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// readAhead takes a small body in hand if it comes in one piece. net/http then sends it in
-// one packet with the headers, and nothing has to be recorded for a retry.
-func (b *clientBody) readAhead(length int64) error {
+// readAhead takes a small body in hand if it comes at once and in one piece. net/http then
+// sends it in one packet with the headers, and nothing has to be recorded for a retry.
+//
+// A client may hold its body back until the endpoint has spoken, so the wait is short. The
+// read goes on after it, since to break it off would cancel the request.
+func (b *clientBody) readAhead(length int64) {
 	if length <= 0 || length > proxypool.SmallBody {
-		return nil
+		return
 	}
-	start := make([]byte, length)
-	if n, _ := b.Read(start); n == len(start) {
-		b.whole = start
-	} else {
-		b.src = io.MultiReader(bytes.NewReader(start[:n]), b.src)
+	arrived := make(chan []byte, 1)
+	b.reading.Lock()
+	go func() {
+		defer b.reading.Unlock()
+		start := make([]byte, length)
+		n, err := b.receive(start)
+		if b.ahead = start[:n]; n < len(start) || err != io.EOF {
+			start = nil
+		}
+		arrived <- start
+	}()
+	late := time.NewTimer(briefWait)
+	defer late.Stop()
+	select {
+	case b.whole = <-arrived:
+	case <-late.C:
 	}
-	return b.err()
 }
 
 func (b *clientBody) open() (io.ReadCloser, error) {

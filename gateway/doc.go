@@ -20,8 +20,8 @@
 // h2c endpoint are recorded. The total of body_buffer counts for each route apart, and
 // memory_limit for all together. An attempt_timeout includes the time of an upload.
 //
-// Bodies stream in both directions at once, though a request of up to 4 KiB waits for its
-// first bytes. Upgraded connections pass through, except that an upgrade to h2c is ignored:
+// Bodies stream in both directions at once, though a request of up to 4 KiB waits 5 ms for
+// its first bytes. Upgraded connections pass through, except that an upgrade to h2c is ignored:
 // that tunnel would carry requests past the routes.
 //
 // Whatever an endpoint answered last reaches the client as it was, with

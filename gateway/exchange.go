@@ -19,6 +19,10 @@ import (
 // Its buffer holds twice that. Most responses then need only one deadline.
 const surelyBuffered = 1 << 10
 
+// piece is how much a client must take within each ClientTimeout, however much the
+// endpoint gives at once. Under the default, 1.1 kB a second is enough.
+const piece = 32 << 10
+
 var errBrokenResponse = errors.New("the response broke off")
 
 // An exchange is one request and its response. It is the ResponseWriter that
@@ -83,7 +87,8 @@ func (x *exchange) forward() {
 	}
 	req := x.req
 	if x.body != nil && req.ProtoMajor == 1 && req.Header["Expect"] == nil { // which is the endpoint's to answer
-		if err := x.body.readAhead(req.ContentLength); err != nil {
+		x.body.readAhead(req.ContentLength)
+		if err := x.body.err(); err != nil {
 			x.handleError(x, req, err)
 			return
 		}
@@ -114,7 +119,16 @@ func (x *exchange) WriteHeader(status int) {
 	x.client.WriteHeader(status)
 }
 
-func (x *exchange) Write(p []byte) (int, error) {
+func (x *exchange) Write(p []byte) (written int, err error) {
+	for err == nil && written < len(p) {
+		var n int
+		n, err = x.writePiece(p[written:min(written+piece, len(p))])
+		written += n
+	}
+	return written, err
+}
+
+func (x *exchange) writePiece(p []byte) (int, error) {
 	if x.sent+int64(len(p)) > surelyBuffered {
 		x.expectReader()
 		defer x.relax()

@@ -128,19 +128,35 @@ func TestAnEndpointFromDNSIsCalledByItsName(t *testing.T) {
 	assert.Equal(t, named, "http://"+endpoint.Requests()[0].Host)
 }
 
-func TestARedirectToAPreservedHostGetsItsPrefixBack(t *testing.T) {
+func TestARedirectToAPreservedHostLeadsBackThroughItsRoute(t *testing.T) {
 	endpoint := upstream(t, func(w http.ResponseWriter, req *http.Request) {
 		w.Header().Set("Location", req.Header.Get("To"))
 		w.WriteHeader(http.StatusFound)
 	})
-	g := start(t, oneRoute(t, endpoint, "match: {path_prefix: /app}, strip_prefix: true, preserve_host: true"), gateway.Config{})
-
-	for to, want := range map[string]string{
-		"https://Shop.test/a%2Fb?c#d": "https://Shop.test/app/a%2Fb?c#d",
-		"//shop.test":                 "//shop.test/app",
-		"https://sso.test/login":      "https://sso.test/login",
-		"login":                       "login",
+	for _, c := range []struct {
+		base     string
+		strip    bool
+		to, want string
+	}{
+		{"", true, "https://Shop.test/a%2Fb?c#d", "https://Shop.test/app/a%2Fb?c#d"},
+		{"", true, "//shop.test", "//shop.test/app"},
+		{"", true, "https://sso.test/login", "https://sso.test/login"},
+		{"", true, "login", "login"},
+		{"/v1", true, "https://shop.test/v1/login?a", "https://shop.test/app/login?a"},
+		{"/v1", true, "https://shop.test/v1", "https://shop.test/app"},
+		{"/v1", true, "/v1/login", "/app/login"},
+		{"/v1", true, "https://shop.test/v10/login", "https://shop.test/v10/login"},
+		{"/v%2F1/", false, "https://shop.test/v%2F1/app/login", "https://shop.test/app/login"},
 	} {
-		assert.Equal(t, want, g.raw(t, "GET /app/ HTTP/1.1\r\nHost: shop.test\r\nTo: "+to+"\r\n\r\n").Header.Get("Location"))
+		f := oneRoute(t, endpoint+c.base, fmt.Sprint("match: {path_prefix: /app}, preserve_host: true, strip_prefix: ", c.strip))
+		g, err := gateway.New(f, gateway.Config{}) // with no access log, which also asks who answered
+		require.NoError(t, err)
+		for _, path := range []string{"/app", "/app/", "/app/v1/%41%2F"} {
+			req, w := httptest.NewRequest(http.MethodGet, "http://shop.test"+path, nil), httptest.NewRecorder()
+			req.Header.Set("To", c.to)
+			g.ServeHTTP(w, req)
+			assert.Equal(t, c.want, w.Header().Get("Location"), "%s under %q", path, c.base)
+		}
+		g.Close()
 	}
 }

@@ -49,7 +49,7 @@ type Config struct {
 
 	// ClientTimeout is how long a client may take over its headers, and how long it
 	// may leave the gateway waiting for a piece of its body or for room to write.
-	// It is no limit on a whole transfer, but a client must take a piece of up to 128 KiB
+	// It is no limit on a whole transfer, but a client must take a piece of up to 32 KiB
 	// in that time. The default is 30 seconds.
 	ClientTimeout time.Duration
 
@@ -113,9 +113,6 @@ func (c *Config) routeOptions() []rebound.Option {
 	// Each route has a transport of its own, and all share one limit, through reloads too.
 	opts := slices.Concat([]rebound.Option{rebound.WithMemoryLimit(defaults.MemoryLimit)}, c.Options)
 	opts = append(opts, rebound.WithLogger(c.Logger))
-	if c.AccessLog != nil {
-		opts = append(opts, rebound.WithListener(rebound.Listener{OnDone: noteCall}))
-	}
 	if c.Telemetry != nil {
 		opts = append(opts, c.Telemetry.Options()...)
 	}

@@ -14,8 +14,7 @@ import (
 	"github.com/rebound/rebound/internal/method"
 )
 
-// rewrite addresses a request to its route, whose failover guard picks the
-// endpoint, scheme and all. Of the client's URL it keeps only the path and the query.
+// rewrite makes the request that is sent on.
 func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	out := r.Out
 	ctx := context.WithValue(out.Context(), exchangeKey{}, x)
@@ -23,15 +22,7 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 		ctx = idemkey.Distrust(ctx)
 	}
 	*out = *out.WithContext(ctx)
-	path := x.path.Without(x.route.stripped)
-	*out.URL = url.URL{
-		Scheme:     "http",
-		Host:       x.route.Outer.Name,
-		Path:       path.Decoded,
-		RawPath:    path.Escaped,
-		RawQuery:   r.In.URL.RawQuery, // ReverseProxy drops the parts that it cannot parse
-		ForceQuery: r.In.URL.ForceQuery,
-	}
+	*out.URL = x.target()
 	x.setHost(out)
 	switch {
 	case x.body == nil:
@@ -58,6 +49,20 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 		if key, ok := idemkey.Find(out.Header); ok {
 			out.Header.Set(idemkey.Header, key)
 		}
+	}
+}
+
+// target addresses the request to its route, whose failover guard picks the endpoint,
+// scheme and all. Of the client's URL it keeps only the path and the query.
+func (x *exchange) target() url.URL {
+	path := x.path.Without(x.route.stripped)
+	return url.URL{
+		Scheme:     "http",
+		Host:       x.route.Outer.Name,
+		Path:       path.Decoded,
+		RawPath:    path.Escaped,
+		RawQuery:   x.req.URL.RawQuery, // ReverseProxy drops the parts that it cannot parse
+		ForceQuery: x.req.URL.ForceQuery,
 	}
 }
 

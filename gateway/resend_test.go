@@ -94,9 +94,7 @@ func TestASmallBodyIsSentWholeEachTimeHoweverItArrives(t *testing.T) {
 		g := start(t, oneRoute(t, srv.URL, ""), gateway.Config{})
 
 		conn, in := g.dial(t, head+pieces[0])
-		if pieces[0] != "" { // the request does not wait for the rest
-			require.Eventually(t, func() bool { return len(srv.Requests()) > 0 }, patience, tick)
-		}
+		require.Eventually(t, func() bool { return len(srv.Requests()) > 0 }, patience, tick, "the request does not wait for the rest")
 		fmt.Fprint(conn, pieces[1])
 
 		assert.Equal(t, 200, readResponse(t, in).StatusCode)

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"math"
 	"net/http"
-	"net/url"
 	"os"
 	"strconv"
 	"strings"
@@ -26,17 +25,24 @@ func (x *exchange) modifyResponse(resp *http.Response) error {
 	if resp.StatusCode >= http.StatusBadRequest {
 		discourageRetries(resp.Header, rebound.RecordOf(resp, nil))
 	}
-	if x.route.stripped != "" {
-		x.restorePrefix(resp.Header)
+	if x.route.stripped != "" || x.route.PreserveHost {
+		x.relocate(resp.Header)
 	}
 
 	// ReverseProxy would copy the header value by value, and parse its Content-Type
-	// to tell a stream. One that has a length is no stream, and can be handed over.
-	if resp.ContentLength >= 0 && resp.StatusCode != http.StatusSwitchingProtocols && len(x.Header()) == 0 {
+	// to tell a stream. That of any other response can be handed over.
+	if !mayBeStream(resp) && len(x.Header()) == 0 {
 		maps.Copy(x.Header(), resp.Header)
 		resp.Header = nil
 	}
 	return nil
+}
+
+func mayBeStream(resp *http.Response) bool {
+	const events = "text/event-stream"
+	kind := resp.Header.Get("Content-Type")
+	return resp.ContentLength < 0 || resp.StatusCode == http.StatusSwitchingProtocols ||
+		len(kind) >= len(events) && strings.EqualFold(kind[:len(events)], events)
 }
 
 // discourageRetries tells a client that the gateway has done the retrying, so that the two
@@ -44,22 +50,6 @@ func (x *exchange) modifyResponse(resp *http.Response) error {
 func discourageRetries(h http.Header, record rebound.Record) {
 	if record.Exhausted() && h != nil {
 		h.Set(retryafter.ShouldRetryHeader, "false")
-	}
-}
-
-// restorePrefix puts a stripped prefix back on the paths that a response points to.
-// The failover guard has already made paths of the endpoint's own URLs. Those with a
-// preserved host stay whole, since they may be there to change the scheme.
-func (x *exchange) restorePrefix(h http.Header) {
-	for _, name := range [...]string{"Location", "Content-Location"} {
-		ref := h.Get(name)
-		if strings.HasPrefix(ref, "/") && !strings.HasPrefix(ref, "//") {
-			h.Set(name, x.route.stripped+ref)
-		} else if u, err := url.Parse(ref); err == nil && x.route.PreserveHost && u.Host != "" && strings.EqualFold(u.Host, x.req.Host) {
-			u.RawPath = x.route.stripped + u.EscapedPath()
-			u.Path, _ = url.PathUnescape(u.RawPath)
-			h.Set(name, u.String())
-		}
 	}
 }
 

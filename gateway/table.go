@@ -66,6 +66,9 @@ func (g *Gateway) connect(r *route, opts []rebound.Option, t, old *table) error 
 	if r.H2C {
 		base.usual = g.h2c
 	}
+	if g.cfg.AccessLog != nil || r.PreserveHost { // both ask which endpoint answered
+		opts = slices.Insert(opts, 0, rebound.WithListener(rebound.Listener{OnDone: recordCall}))
+	}
 	r.transport = rebound.NewTransport(base, slices.Insert(opts, 0, rebound.WithBudget(t.services[name].budget))...)
 	r.makesKeys = plan.GeneratesKey
 	if r.StripPrefix {
