@@ -129,18 +129,25 @@ func (d *document) syntaxError(err error, data []byte) error {
 	mend := `check the indentation, the brackets, and that a value starting with * or holding ": " is in quotes`
 	for _, l := range lookalikes {
 		if at := l.pattern.FindIndex(data); at != nil {
-			mend = fmt.Sprintf("on line %d, %s", 1+bytes.Count(data[:at[0]], []byte("\n")), l.mend)
+			mend = fmt.Sprintf("on line %d, %s", lineAt(data, at[0]), l.mend)
 			break
 		}
 	}
-	switch {
+	switch alias := unknownAnchor.FindStringSubmatch(text); {
+	case alias != nil: // its name is not shown, since it may be a password that starts with *
+		if at := bytes.Index(data, []byte("*"+alias[1])); at >= 0 {
+			where = fmt.Sprintf("%s:%d", d.name, lineAt(data, at))
+		}
+		text, mend = "an alias has no anchor", "put the anchor before it, or put text that starts with * in quotes"
 	case strings.Contains(text, "UTF-"), strings.Contains(text, "control characters"):
 		mend = "save the file as UTF-8"
-	case strings.Contains(text, "unknown anchor"):
-		mend = "an anchor must come before its aliases"
 	}
 	return fmt.Errorf("%s: not valid YAML: %s; %s", where, redact.Printable(text), mend)
 }
+
+var unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+
+func lineAt(data []byte, offset int) int { return 1 + bytes.Count(data[:offset], []byte("\n")) }
 
 // An expansion measures a document as if each alias were a copy of its anchor.
 type expansion struct{ nodes, text int }

@@ -137,6 +137,14 @@ func TestMistakesInHeadersAndTLSAreExplainedWithoutTheirValues(t *testing.T) {
 	}
 }
 
+func TestASecretThatLooksLikeAnAliasIsNotShown(t *testing.T) {
+	_, err := config.Parse("f", []byte("routes:\n- endpoints: https://a.test\n  headers: {X-Key: *hunter2}"))
+
+	require.ErrorContains(t, err, "f:3: ")
+	assert.ErrorContains(t, err, "in quotes")
+	assert.NotContains(t, err.Error(), "hunter2")
+}
+
 func TestAVariableIsNeverSentAsItIsWritten(t *testing.T) {
 	const useHeaders = "the route's headers key"
 	for keys, want := range map[string]string{
