@@ -83,6 +83,7 @@ func TestAnInnerRouteKeepsThePaceOfTheRouteAroundIt(t *testing.T) {
 
 	resp := g.open(t, "GET", "/", nil)
 	for began := time.Now(); resp.StatusCode == http.StatusGatewayTimeout && time.Since(began) < patience; {
+		g.open(t, "PUT", "/", nil) // or the trouble would seem to be with GETs alone
 		resp = g.open(t, "GET", "/", nil)
 	}
 
