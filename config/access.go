@@ -18,7 +18,8 @@ func (r *Route) addAccess(l *level, given map[string]value) {
 	var named bool
 	for _, key := range []string{"headers", "tls"} {
 		v, ok := given[key]
-		switch named = named || ok; {
+		named = named || ok
+		switch {
 		case !ok:
 		case !r.HasEndpoints && r.Match.Host == "":
 			v.failf("the route matches every host, and this is only for its own; add match.host or endpoints")

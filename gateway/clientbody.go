@@ -118,16 +118,16 @@ func (b *clientBody) open() (io.ReadCloser, error) {
 
 // Close leaves the body to the server, whose own Close may block on the client.
 func (b *clientBody) Close() error {
-	b.note(&b.closed)
+	b.mark(&b.closed)
 	return nil
 }
 
 // answeredEarly says that an HTTP/1 response has begun before the end of the body.
-func (b *clientBody) answeredEarly() { b.note(&b.answered) }
+func (b *clientBody) answeredEarly() { b.mark(&b.answered) }
 
-// note sets one of the two conditions for discardRest. Before the answer, a read would
+// mark sets one of the two conditions for discardRest. Before the answer, a read would
 // ask the client for the body.
-func (b *clientBody) note(condition *bool) {
+func (b *clientBody) mark(condition *bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if *condition = true; b.closed && b.answered && !b.ended && b.watch == nil {
