@@ -64,17 +64,19 @@ var curlCases = map[int][]string{
 		"-k --cert client.pem --key client.key MUTUAL", "-kE both.pem MUTUAL",
 		"$CURL_CA_BUNDLE=ca.pem TLS", "$CURL_CA_BUNDLE=missing URL", "$CURL_CA_BUNDLE=missing --cacert ca.pem TLS", "$CURL_CA_BUNDLE=missing -k TLS",
 		"--retry 1 --retry-all-errors URL/404",
+		"-kx socks5://me:open@SOCKS -d a TLS", "-kx socks5h://me:open@SOCKS https://example.test/",
+		"-so old -w %{http_code} URL/404", "-o old -w %{stderr}%{Response_Code} URL/302?to=/",
 	},
 	exit.Scheme: {"nope://HOST/", "-L URL/302?to=nope://HOST/",
 		"--proto =https URL", "--proto -http URL", "--proto =https -kL -w %{http_code} TLS/302?to=URL"},
 	exit.Usage: {"--no-such-flag URL", "-m soon URL", "--retry -1 URL", "-d a -T lines URL", "-I -d a URL", ""},
 	exit.URL:   {"http://", "http://127.0.0.1:port/", "http://127.0.0.1:99999/", "URL/a␣b", "http://[::1/", "-G -d a␣b URL"},
 	exit.Connect: {"http://CLOSED/", "-d a http://CLOSED/",
-		"-x CLOSED URL", "--unix-socket missing URL", "-D head -w %{http_code}|%{exitcode} http://CLOSED/"},
+		"-x CLOSED URL", "-x socks5://CLOSED URL", "--unix-socket missing URL", "-D head -w %{http_code}|%{exitcode} http://CLOSED/"},
 	exit.BadReply: {"URL/raw?say=HTTP/1.1+200+OK|Content-Length:-5||"},
 	exit.Partial:  {"URL/raw?say=HTTP/1.1+200+OK|Content-Length:9||part", "URL/raw?say=HTTP/1.1+200+OK|Transfer-Encoding:chunked||4|part|"},
 	exit.Status: {"-f URL/404", "-f URL/503", "-fi URL/400", "--fail-with-body URL/404", "-fL URL/302?to=/404", "-f --retry 1 URL/503",
-		"-fO URL/404", "-f -D head -w %{http_code} URL/404", "--fail-with-body -o empty URL/404", "--fail-with-body -o old URL/500",
+		"-fO URL/404", "-fo old -w %{http_code} URL/404", "-f -D head -w %{http_code} URL/404", "--fail-with-body -o empty URL/404", "--fail-with-body -o old URL/500",
 		"-f --retry 1 --retry-all-errors URL/404"},
 	exit.Write:             {"-O URL/", "-O URL", "-O URL/a/?b/c"},
 	exit.Option:            {"--resolve a.test:80 URL", "--resolve a.test:80:b.test URL"},
@@ -96,7 +98,7 @@ func TestFetchSendsAndWritesWhatCurlDoes(t *testing.T) {
 	curl := testenv.Program(t, "curl")
 	s := newSite(t)
 	expand := strings.NewReplacer("␣", " ", "∅", "", "CURL_", "CURL_", "NO_PROXY", "NO_PROXY",
-		"URL", s.url, "OTHER", s.otherURL, "TLSPORT", portOf(t, s.tlsURL), "TLS", s.tlsURL, "MUTUAL", s.mutualURL, "SOCKET", s.socket,
+		"URL", s.url, "OTHER", s.otherURL, "TLSPORT", portOf(t, s.tlsURL), "TLS", s.tlsURL, "MUTUAL", s.mutualURL, "SOCKET", s.socket, "SOCKS", s.socks,
 		"HOST", strings.TrimPrefix(s.url, "http://"), "PORT", portOf(t, s.url), "PROXY", s.proxy, "CLOSED", testenv.FreeAddr(t))
 	for code, lines := range curlCases {
 		for i, line := range lines {

@@ -51,6 +51,7 @@ func (f *command) run(cmd *cobra.Command) error {
 	if err != nil {
 		return f.blameContext(ctx, err)
 	}
+	f.showsStatus = format.showsStatus()
 	if f.writeOut == "@-" {
 		stdin = nil
 	}

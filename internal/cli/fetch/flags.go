@@ -28,6 +28,7 @@ type command struct {
 	continues              bool
 	checksum               checksum
 	writeOut               string
+	showsStatus            bool // by writeOut
 	include, head          bool
 	fail, failWithBody     bool
 

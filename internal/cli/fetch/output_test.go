@@ -48,20 +48,24 @@ func TestOnlyASuccessReplacesAFile(t *testing.T) {
 		code  int
 		want  string
 	}{
-		"200":                {stepOK, nil, 0, "hello"},
-		"an empty 200":       {reboundtest.Step{}, nil, 0, ""},
-		"304":                {reboundtest.Step{Status: http.StatusNotModified}, nil, 0, "old"},
-		"an unfollowed 302":  {redirectTo(http.StatusFound, "/"), nil, exit.Status, "old"},
-		"endless redirects":  {redirectTo(http.StatusFound, "/"), []string{"-iL"}, exit.Redirects, "old"},
-		"404":                {reboundtest.Step{Status: http.StatusNotFound}, nil, exit.Status, "old"},
-		"503":                {stepBusy, nil, exit.Status, "old"},
-		"503 with -f":        {stepBusy, []string{"-f"}, exit.Status, "old"},
-		"503 with its body":  {stepBusy, []string{"--fail-with-body"}, exit.Status, "busy"},
-		"a fallback's 200":   {stepBusy, []string{"--config", fallback}, exit.Status, "old"},
-		"a reset":            {reboundtest.Step{Reset: true}, nil, exit.Receive, "old"},
-		"a cut":              {stepCut, nil, exit.Partial, "old"},
-		"a cut at each try":  {resumable(stepCut), nil, exit.Partial, "old"},
-		"a stall, until -m ": {stepStalled, []string{"-m", "0.2"}, exit.Timeout, "old"},
+		"200":                    {stepOK, nil, 0, "hello"},
+		"an empty 200":           {reboundtest.Step{}, nil, 0, ""},
+		"304":                    {reboundtest.Step{Status: http.StatusNotModified}, nil, 0, "old"},
+		"an unfollowed 302":      {redirectTo(http.StatusFound, "/"), nil, exit.Status, "old"},
+		"endless redirects":      {redirectTo(http.StatusFound, "/"), []string{"-iL"}, exit.Redirects, "old"},
+		"404":                    {reboundtest.Step{Status: http.StatusNotFound}, nil, exit.Status, "old"},
+		"503":                    {stepBusy, nil, exit.Status, "old"},
+		"503 with -f":            {stepBusy, []string{"-f"}, exit.Status, "old"},
+		"503 with its body":      {stepBusy, []string{"--fail-with-body"}, exit.Status, "busy"},
+		"503 with its status":    {stepBusy, []string{"-w", "%{stderr}%{http_code}"}, 0, "busy"},
+		"503 with its time":      {stepBusy, []string{"-w", "%{stderr}%{time_total}"}, exit.Status, "old"},
+		"304 with its status":    {reboundtest.Step{Status: http.StatusNotModified}, []string{"-w", "%{stderr}%{json}"}, 0, "old"},
+		"a status that hides it": {stepBusy, []string{"--config", fallback, "-w", "%{stderr}%{http_code}"}, exit.Status, "old"},
+		"a fallback's 200":       {stepBusy, []string{"--config", fallback}, exit.Status, "old"},
+		"a reset":                {reboundtest.Step{Reset: true}, nil, exit.Receive, "old"},
+		"a cut":                  {stepCut, nil, exit.Partial, "old"},
+		"a cut at each try":      {resumable(stepCut), nil, exit.Partial, "old"},
+		"a stall, until -m ":     {stepStalled, []string{"-m", "0.2"}, exit.Timeout, "old"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := clitest.TempFile(t, "file", "old")

@@ -6,11 +6,13 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 const (
@@ -164,18 +166,18 @@ func (p *part) Write(data []byte) (n int, err error) {
 	for piece := range slices.Chunk(data, maxWrite) {
 		written, err := p.file.Write(piece)
 		if n += written; err != nil {
-			return n, err
+			return n, cannotWrite(p.target, err)
 		}
 	}
 	if p.journal == nil {
 		return n, nil
 	}
-	return n, p.journal.add(data)
+	return n, cannotWrite(p.target, p.journal.add(data))
 }
 
 // cut drops what follows the first size bytes, and goes on from there.
 func (p *part) cut(size int64) error {
-	_, err := p.file.Seek(size, 0)
+	_, err := p.file.Seek(size, io.SeekStart)
 	return cannotWrite(p.target, cmp.Or(err, p.file.Truncate(size)))
 }
 
@@ -206,10 +208,28 @@ func (p *part) commit() error {
 	if err = cmp.Or(err, p.file.Close()); err == nil {
 		err = os.Rename(p.file.Name(), p.target)
 	}
+	if errors.Is(err, syscall.EBUSY) { // mounted by itself, as into a container
+		err = copyOver(p.file.Name(), p.target)
+	}
 	if err == nil {
 		p.disown()
 	}
-	return err
+	return cannotWrite(p.target, err)
+}
+
+// copyOver gives the file at target the content of that at source.
+func copyOver(source, target string) error {
+	from, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer from.Close() //nolint:errcheck // It is only read.
+	to, err := os.OpenFile(target, os.O_WRONLY|os.O_TRUNC, 0)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(to, from)
+	return cmp.Or(err, to.Sync(), to.Close())
 }
 
 // close leaves p on the disk only if a later run could go on from it.

@@ -31,7 +31,7 @@ var percentEscape = regexp.MustCompile(`%..`)
 type site struct {
 	url, otherURL, tlsURL string // one handler at many origins
 	mutualURL             string // wants a client certificate
-	socket, proxy         string
+	socket, proxy, socks  string
 	files                 map[string]string // that the cases name
 
 	mu   sync.Mutex
@@ -51,6 +51,7 @@ func newSite(t *testing.T) *site {
 	secure := start((*httptest.Server).StartTLS)
 	s.url, s.otherURL, s.tlsURL = start((*httptest.Server).Start).URL, start((*httptest.Server).Start).URL, secure.URL
 	s.proxy = start((*httptest.Server).Start).Listener.Addr().String()
+	s.socks = s.startSOCKS(t)
 	s.mutualURL = start(func(server *httptest.Server) {
 		server.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
 		server.StartTLS()
@@ -86,18 +87,22 @@ func shortTempDir(t *testing.T) string {
 // tunnel serves CONNECT, to the site's own TLS server only.
 func (s *site) tunnel(w http.ResponseWriter, r *http.Request) {
 	s.note("CONNECT " + r.Host + " " + r.Header.Get("Proxy-Authorization") + r.Header.Get("Authorization"))
+	client, _, _ := http.NewResponseController(w).Hijack()
+	fmt.Fprint(client, "HTTP/1.1 200 OK\r\n\r\n")
+	s.relayToTLS(client)
+	_ = client.Close()
+}
+
+func (s *site) relayToTLS(client net.Conn) {
 	server, err := net.Dial("tcp", strings.TrimPrefix(s.tlsURL, "https://"))
 	if err != nil {
 		return
 	}
-	client, _, _ := http.NewResponseController(w).Hijack()
-	fmt.Fprint(client, "HTTP/1.1 200 OK\r\n\r\n")
 	go func() {
 		_, _ = io.Copy(server, client)
 		_ = server.Close()
 	}()
 	_, _ = io.Copy(client, server)
-	_ = client.Close()
 }
 
 func (s *site) note(request string) {

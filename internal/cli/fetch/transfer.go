@@ -136,13 +136,15 @@ func (t *transfer) conclude(resp *http.Response) error {
 	if t.failWithBody && status >= http.StatusBadRequest {
 		failure = statusFailure(resp)
 	}
+	// A fallback's 200 would not tell a script that the call failed.
+	errorWanted := failure != nil || t.writesHead() || t.showsStatus && status >= http.StatusMultipleChoices
 	switch {
 	case status == http.StatusNotModified && replaces && !t.head:
 		t.stderr.notef("%s is kept: the server answered %s", t.output, cli.StatusText(status))
 		return nil
 	case status == http.StatusNotModified && !t.writesHead():
 		return nil // an empty file would pass for the content
-	case replaces && !t.succeeded(resp) && failure == nil && !t.writesHead():
+	case replaces && !t.succeeded(resp) && !errorWanted:
 		return fmt.Errorf("%s is not replaced: %w", t.output, statusFailure(resp))
 	}
 	return cmp.Or(t.out.commit(), failure)

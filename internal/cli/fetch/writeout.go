@@ -45,6 +45,14 @@ func loadFormat(arg string, stdin io.Reader) (format, error) {
 	return format(arg), nil
 }
 
+// showsStatus reports whether f prints the status, by which a script tells an error page
+// from a download.
+func (f format) showsStatus() bool {
+	return slices.ContainsFunc(directive.FindAllStringSubmatch(string(f), -1), func(match []string) bool {
+		return slices.Contains([]string{"http_code", "response_code", "json"}, strings.ToLower(match[1]))
+	})
+}
+
 func variableNames() []string {
 	names := slices.AppendSeq([]string{"json", "header_json", "stdout", "stderr"}, maps.Keys(new(report).variables()))
 	slices.Sort(names)
