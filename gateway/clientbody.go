@@ -98,8 +98,8 @@ func (b *clientBody) readAhead(length int64) {
 	go func() {
 		defer b.reading.Unlock()
 		start := make([]byte, length)
-		n, err := b.receive(start)
-		if b.ahead = start[:n]; n < len(start) || err != io.EOF {
+		n, _ := b.receive(start) // which keeps a failure for Read and err
+		if b.ahead = start[:n]; n < len(start) || !b.complete.Load() {
 			start = nil
 		}
 		arrived <- start
