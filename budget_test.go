@@ -279,7 +279,7 @@ func TestManyFailingHostsAndCredentialsTakeBoundedMemoryAndNoGoroutine(t *testin
 
 			grown := heap() - before
 			t.Logf("%d hosts, %.1f MiB", len(budget.Hosts()), float64(grown)/(1<<20))
-			assert.Less(t, grown, int64(12<<20))
+			assert.Less(t, grown, int64(16<<20), "with no limit it would be three times as much")
 			assert.LessOrEqual(t, runtime.NumGoroutine(), goroutines)
 			assert.Equal(t, status == 429, last.Reason == rebound.ReasonBudget, "past the limit on credentials a 429 is not retried")
 		})

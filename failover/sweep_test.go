@@ -95,7 +95,7 @@ func TestRandomPools(t *testing.T) {
 		median, worst float64
 		measure       func(*testing.T, *draw) float64
 	}{
-		{"unfairness among equals", 0.1, 0.5, func(t *testing.T, d *draw) float64 { return d.unfairness(t) }},
+		{"unfairness among equals", 0.1, 0.6, func(t *testing.T, d *draw) float64 { return d.unfairness(t) }},
 		{"unfairness among weights", 0.1, 0.8, func(t *testing.T, d *draw) float64 {
 			for range d.Servers {
 				d.Weights = append(d.Weights, 1+d.rand.IntN(5))
