@@ -15,6 +15,11 @@ const (
 	minBatch   = 64
 	maxBatches = 1000
 
+	// A batch costs several writes to the queue's log, so batches double up to this
+	// size while the messages are small.
+	usualBatch      = 1024
+	usualBatchBytes = 32 << 20
+
 	// After this long without a message, the rest may have gone elsewhere.
 	browsePatience = 200 * time.Millisecond
 )
@@ -39,6 +44,7 @@ func (l *link) count(ctx context.Context, name string) (n int, err error) {
 // acknowledgements then remove the wrong messages.
 func (l *link) browse(ctx context.Context, name string, most int, visit func(amqp.Delivery) (remove bool, err error)) (err error) {
 	var channels []*amqp.Channel
+	largest := 1
 	acknowledged := map[*amqp.Channel]bool{}
 	defer func() {
 		for _, ch := range channels {
@@ -60,6 +66,7 @@ func (l *link) browse(ctx context.Context, name string, most int, visit func(amq
 			return err
 		})
 		for i := 0; err == nil && i < len(batch); i++ {
+			largest = max(largest, len(batch[i].Body))
 			var remove bool
 			if remove, err = visit(batch[i]); remove {
 				acknowledged[ch], err = true, batch[i].Ack(false)
@@ -76,8 +83,9 @@ func (l *link) browse(ctx context.Context, name string, most int, visit func(amq
 	}
 	left, err := l.count(ctx, name)
 	left = min(left, most-1)
-	size := min(max(minBatch, left/maxBatches), math.MaxUint16)
-	for ; err == nil && more && left > 0; left -= size {
+	least := min(max(minBatch, left/maxBatches), math.MaxUint16)
+	for size := 0; err == nil && more && left > 0; left -= size {
+		size = max(least, min(2*size, usualBatch, usualBatchBytes/largest))
 		more, err = next(min(size, left))
 	}
 	return err

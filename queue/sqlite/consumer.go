@@ -33,6 +33,7 @@ type lease struct {
 
 type consumer struct {
 	store    *Store
+	sweep    int   // hosts in one claim
 	swept    place // how far candidates has looked into the line
 	ctx      context.Context
 	stop     context.CancelFunc
@@ -43,8 +44,8 @@ type consumer struct {
 }
 
 // Consume implements [queue.Store].
-func (s *Store) Consume(_ context.Context, _ int) (queue.Consumer, error) {
-	c := &consumer{store: s, leases: map[*lease]struct{}{}}
+func (s *Store) Consume(_ context.Context, capacity int) (queue.Consumer, error) {
+	c := &consumer{store: s, sweep: min(max(capacity, minSwept), maxSwept), leases: map[*lease]struct{}{}}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.renewing.Go(func() {
 		for {

@@ -8,9 +8,12 @@ import (
 // These bound the cost of a claim, however many entries and hosts are waiting.
 const (
 	frontHosts = 64
-	sweptHosts = 256
 	backHosts  = 64
 	handSize   = 64 // entries of one host
+
+	// Between these, a claim sweeps as many hosts as its worker may hold claims.
+	minSwept = 256
+	maxSwept = 1024
 )
 
 // admissions keeps the slots that a worker has granted, for a transaction that is
@@ -67,7 +70,7 @@ func (c *consumer) candidates(w *writer, now int64) (hosts []place) {
 	if c.swept.turn < front.turn {
 		c.swept = front
 	}
-	if c.swept, n = read(`AND (turn, host) > (?, ?) ORDER BY turn, host LIMIT ?`, c.swept.turn, c.swept.host, sweptHosts); n < sweptHosts {
+	if c.swept, n = read(`AND (turn, host) > (?, ?) ORDER BY turn, host LIMIT ?`, c.swept.turn, c.swept.host, c.sweep); n < c.sweep {
 		c.swept = place{}
 	}
 	return hosts
