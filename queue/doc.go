@@ -33,6 +33,8 @@
 // once. A worker's shutdown does not count as a delivery, nor does a wait for a
 // breaker, rate limit or bulkhead.
 //
+// Receivers that hang do not hold up the rest: see [Config.Concurrency].
+//
 // Headers are stored as they are given. To keep credentials out of the store,
 // add them at each delivery with [rebound.WithBeforeAttempt].
 package queue

@@ -9,7 +9,13 @@
 // listing and dropping miss the requests that they are sending or about to send,
 // and can miss one that is passing between queues. Dead letters do not move. A
 // broker that has restarted may hide waiting requests for up to six minutes, and
-// [queue.Queue.Drain] waits that out.
+// [queue.Queue.Drain] waits that out. That is twice the broker's
+// dead_letter_worker_publisher_confirm_timeout: to shorten it, lower that setting and
+// tell [Open].
+//
+// While the broker is short of disk or memory, a failed delivery keeps its slot until
+// it can be stored. After 30 s its worker hands everything back, and connects again.
+// What was being published as the shortage began may be stored twice.
 package rabbitmq
 
 import (

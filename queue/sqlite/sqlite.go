@@ -10,7 +10,12 @@
 //
 // A request that is delivered or dropped is erased from the file and its log within
 // seconds, and the file shrinks. A file beside it keeps room on the disk, so that
-// workers can go on when that is full.
+// workers can go on when that is full. It takes 1 MiB plus a sixteenth of the store.
+// While the disk is full, the error of a failed delivery is stored only if it makes
+// a dead letter.
+//
+// If the clock is set back while no process has the store open, waits go on from the
+// last write. While a request is being delivered, its Due is the end of the lease.
 package sqlite
 
 import (
