@@ -21,6 +21,8 @@ type backups struct {
 	wanted    bool    // a call has run out of time with no answer
 	trust     float64 // a backup costs one, and earns two if it wins
 	allowance float64 // by backupShare
+
+	latency time.Duration // of recent answers, those to strangers too
 }
 
 func newBackups() backups { return backups{trust: backupsOnTrust} }
@@ -30,11 +32,13 @@ func (b *backups) hung() {
 	b.trust = max(b.trust, min(b.trust+sampled, 1))
 }
 
-func (b *backups) answered() { b.allowance = min(b.allowance+backupShare, 10*backupsOnTrust) }
+func (b *backups) answered(took time.Duration) {
+	b.allowance, b.latency = min(b.allowance+backupShare, 10*backupsOnTrust), smoothed(b.latency, took)
+}
 
 // delay is far longer than answers take, but leaves the copy time for one.
 func (b *backups) delay(l *lane) time.Duration {
-	latency := l.health.latency
+	latency := b.latency
 	if !b.wanted || b.trust < 1 || latency == 0 {
 		return 0
 	}
@@ -77,6 +81,6 @@ func (c *Call) BackupEnded(sent, won bool) {
 	case won:
 		b.trust = min(b.trust+2, 10*backupsOnTrust)
 		l.keepUntil = max(l.keepUntil, l.now()+10*memory) // or each lull would cost a deadline's worth of hangs
-		f.sent = l.now() - l.health.latency               // its time says nothing of how long answers take
+		f.sent = l.now() - b.latency                      // its time says nothing of how long answers take
 	}
 }

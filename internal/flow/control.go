@@ -206,7 +206,7 @@ func (c *Control) StateFor(req *http.Request) (s State) {
 	if e := c.hosts.LockIfKnown(req.URL); e != nil {
 		defer e.Unlock()
 		for _, who := range lanesOf(req) {
-			if l := e.State.lane(who); l != nil {
+			if l := e.State.lane(who); l != nil && (!l.suspects.exclude(req) || l.quotaDue() > l.now()) {
 				s = max(s, l.state(l.now()))
 			}
 		}

@@ -14,7 +14,7 @@
 //   - slots.go: a host that has room only when it has answered gets an attempt for each answer.
 //   - window.go: timeouts limit the attempts under way, until answers are quick again.
 //   - quota.go: no more is sent than the host says is left.
-//   - likeness.go: a request that differs from all those that fail is not held with them.
+//   - suspects.go: a request that is unlike those that fail is left out of all this.
 //   - backup.go: where some attempts hang, a late one gets a copy.
 //
 // line.go has the waiting, and record.go tells the rules what each attempt met. The work

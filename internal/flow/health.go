@@ -66,11 +66,12 @@ func (h *health) accept(sent, now time.Duration) {
 	h.run, h.silent, h.lastAccept, h.comeBack = 0, false, now, 0
 }
 
-func (h *health) timeAnswer(took time.Duration) {
-	if h.latency == 0 {
-		h.latency = took
+// smoothed moves an average, which is zero at first, a quarter of the way to latest.
+func smoothed(average, latest time.Duration) time.Duration {
+	if average == 0 {
+		return latest
 	}
-	h.latency += (took - h.latency) / 4
+	return average + (latest-average)/4
 }
 
 // fail counts a failure.

@@ -20,6 +20,7 @@ type lane struct {
 	hangsUpAt       time.Duration // the age of the last call whose caller hung up
 
 	open      int       // attempts under way
+	strangers int       // under way besides
 	unsettled list.List // of *flight: those that may yet be refused, oldest first
 	lastSend  time.Duration
 	joined    int     // calls that have come since lastSend
@@ -29,16 +30,14 @@ type lane struct {
 	// holdsFirsts is set while a run of 429s keeps new calls in line.
 	holdsFirsts bool
 
-	suspects likeness // of the requests that met timeouts or refusals
-	onTrust  int      // strangers that may still pass a pace
-
-	health  health
-	retries retries
-	pace    pace
-	slots   slots
-	window  window
-	quota   quota
-	backups backups
+	suspects suspects
+	health   health
+	retries  retries
+	pace     pace
+	slots    slots
+	window   window
+	quota    quota
+	backups  backups
 }
 
 // A flight is an attempt that a lane has let through.
@@ -49,9 +48,9 @@ type flight struct {
 	after Outcome // the failure that it is a retry of
 	check *check  // of the quota, if it left when nothing was said to be left
 
-	apart  bool // as in waiter
-	early  bool // an answer released it ahead of the pace
-	refill bool // it took the place of one that had just ended
+	stranger bool // see suspects
+	early    bool // an answer released it ahead of the pace
+	refill   bool // it took the place of one that had just ended
 
 	place     *list.Element // in lane.unsettled
 	accepted  bool
@@ -60,7 +59,7 @@ type flight struct {
 
 func newLane(e *entry, cfg Config, perCredential bool) *lane {
 	return &lane{
-		entry: e, created: time.Now(), perCredential: perCredential, jitter: 1, onTrust: strangersOnTrust,
+		entry: e, created: time.Now(), perCredential: perCredential, jitter: 1,
 		health: newHealth(), retries: newRetries(cfg), pace: newPace(), backups: newBackups(),
 	}
 }
@@ -79,7 +78,7 @@ func (l *lane) throttled() bool { return l.pace.on() || l.slots.on || l.holdsFir
 
 func (l *lane) state(now time.Duration) State {
 	switch {
-	case l.quota.due(l.open) > now:
+	case l.quotaDue() > now:
 		return OutOfQuota
 	case l.perCredential && l.throttled():
 		return Throttled
@@ -94,7 +93,7 @@ func (l *lane) state(now time.Duration) State {
 // due returns the earliest time at which w may be sent, as things stand, and
 // whether it would go as a probe.
 func (l *lane) due(w *waiter, now time.Duration) (at time.Duration, probe bool) {
-	at = max(l.pace.due(now), min(l.quota.due(l.open), l.quota.probeDue(w, now)))
+	at = max(l.pace.due(now), min(l.quotaDue(), l.quota.probeDue(w, now)))
 	if !l.alone(w) {
 		at = max(at, l.window.due(l.lastSend, l.open, l.joined))
 	}
@@ -110,15 +109,18 @@ func (l *lane) due(w *waiter, now time.Duration) (at time.Duration, probe bool) 
 	return max(at, l.probeDue(w, now)), true
 }
 
+func (l *lane) quotaDue() time.Duration { return l.quota.due(l.open + l.strangers) }
+
+// isStranger reports whether the trouble of the lane is probably none of w's.
+func (l *lane) isStranger(w *waiter, now time.Duration) bool {
+	return w.retry == 0 && (l.suspects.exclude(w.call.req) || !l.throttled() && l.window.outlasts(w.deadline-now))
+}
+
 // admit lets a call through.
 func (l *lane) admit(w *waiter, now time.Duration) {
-	f := &flight{lane: l, sent: now, retry: w.retry, after: w.call.last, apart: w.apart, check: l.quota.spend(w, now)}
+	f := &flight{lane: l, sent: now, retry: w.retry, after: w.call.last, check: l.quota.spend(w, now)}
 	w.flight = f
 	l.open++
-	if f.stranger() {
-		l.onTrust = max(l.onTrust-1, 0)
-		return
-	}
 	if w.retry > 0 || l.holdsFirsts {
 		l.retries.spend(now, w.retry > 0 && !l.answeredSince(w, now))
 	}
@@ -131,8 +133,10 @@ func (l *lane) admit(w *waiter, now time.Duration) {
 
 // launch notes that f is leaving, which may be later than it was admitted.
 func (l *lane) launch(f *flight) {
-	f.sent, f.place = l.now(), l.unsettled.PushBack(f)
-	if l.unsettled.Len() == 1 {
+	if f.sent = l.now(); f.stranger {
+		return
+	}
+	if f.place = l.unsettled.PushBack(f); l.unsettled.Len() == 1 {
 		l.serve(f.sent)
 	}
 }

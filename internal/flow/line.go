@@ -29,7 +29,6 @@ type waiter struct {
 	call   *Call
 	retry  int  // as in flight
 	scarce bool // it is one of the last two of the call
-	apart  bool // it is unlike the requests that fail
 
 	born, joined time.Duration
 	patience     time.Duration // counted from joined
@@ -57,7 +56,6 @@ func (l *lane) newWaiter(c *Call, ask Ask, now time.Duration) *waiter {
 	if l.perCredential {
 		w.patience = max(w.patience, w.born+longPatience-now)
 	}
-	w.apart = l.standsApart(w, now)
 	return w
 }
 
@@ -74,12 +72,16 @@ func (l *lane) wait(c *Call, ask Ask, turn *Turn) *flight {
 	now := l.now()
 	ask.Limit -= turn.Waited
 	w := l.newWaiter(c, ask, now)
-	l.joined++
-	slowed := l.throttled() || l.window.on()
+	if l.isStranger(w, now) && l.quotaDue() <= now {
+		l.strangers++
+		return &flight{lane: l, sent: now, stranger: true}
+	}
+	if l.joined++; l.open == 0 && l.waiting() == 0 && now-l.health.lastAnswer > max(longestHold, l.health.latency) {
+		l.slots.stop() // there is no answer to wait for, and what was learnt is old
+	}
 
 	switch {
 	case c.elsewhere && !l.health.silent, // a healthy endpoint does not wait for a sick one
-		w.apart && (w.retry == 0 || !slowed && !l.health.timingOut && l.health.lastAccept > 0) && l.quota.due(l.open) <= now,
 		l.quota.probeDue(w, now) <= now:
 		l.admit(w, now)
 	case l.quota.refuses(w, now):
@@ -124,9 +126,15 @@ func (l *lane) sleep(w *waiter, now time.Duration) time.Duration {
 		l.hangsUpAt = now - w.born
 	}
 	l.remove(w)
-	l.pace.costsCalls(now)
+	l.costsCalls(now)
 	l.serve(now)
 	return now
+}
+
+// costsCalls tells the rules that a call has run out of time in line.
+func (l *lane) costsCalls(now time.Duration) {
+	l.pace.costsCalls(now)
+	l.slots.costsCalls()
 }
 
 // givesUpAt returns a time after now for as long as w has reason to stay. That is
@@ -246,7 +254,7 @@ func (l *lane) head(part *list.List, now time.Duration) *waiter {
 	}
 	for l.pastHope(oldest, now) && !l.pastHope(newest, now) {
 		l.remove(oldest)
-		l.pace.costsCalls(now)
+		l.costsCalls(now)
 		oldest, _ = part.Front().Value.(*waiter)
 	}
 	if l.late(oldest, now) {

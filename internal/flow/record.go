@@ -1,6 +1,10 @@
 package flow
 
-import "time"
+import (
+	"context"
+	"errors"
+	"time"
+)
 
 // acceptSurvivors takes an attempt that has outlived the time in which failures
 // come as accepted. So a host whose answers take ten seconds is known to be back
@@ -25,10 +29,6 @@ func (l *lane) accept(f *flight, now time.Duration) {
 	l.retries.accepted(f)
 	l.retries.earn(l.health.timingOut, l.window.room(now-f.sent), l.repeats.Len())
 	l.health.accept(f.sent, now)
-	if f.stranger() {
-		l.onTrust = min(l.onTrust+2, MaxWaiting)
-		return
-	}
 	l.pace.accept(l, f, now)
 	if l.slots.accept(f); l.slots.on {
 		l.pace.stop()
@@ -39,58 +39,74 @@ func (l *lane) accept(f *flight, now time.Duration) {
 // record takes in the end of an attempt of c, and serves the line.
 func (l *lane) record(c *Call, f *flight, r Result) {
 	now := l.now()
-	if l.settle(f); !f.uncounted {
+	switch l.settle(f); {
+	case f.stranger:
+		l.strangers--
+	case f.uncounted:
+		f.stranger = f.retry == 0 && l.suspects.exclude(c.req)
+	default:
 		l.open--
 	}
-	took, callerGone := now-f.sent, c.req.Context().Err() != nil
 	if f.check != nil {
 		l.judgeQuota(f.check, r, now)
 	}
 	l.quota.update(r.Quota, c.req.URL.Path, f.sent, now)
-	l.slots.end(f, r.Outcome)
+	if r.Outcome == Expired && now-f.sent < min(l.health.latency*3/2, time.Since(c.born)/2) {
+		r.Outcome = Unknown // it left with too little of its deadline to say anything about the host
+	}
+	if r.Abandoned || r.Outcome == Expired {
+		l.backups.hung()
+		l.keepUntil = max(l.keepUntil, now+memory)
+	} else if r.Outcome == Answered && !f.ofABody() {
+		l.backups.answered(now - f.sent)
+	}
+	if !f.stranger || !l.suspects.absorb(r.Outcome) {
+		l.learn(c, f, r, now)
+	}
+	l.serve(now)
+}
 
-	switch {
-	case r.Outcome == Unknown:
-		if r.Abandoned {
-			l.backups.hung()
-			l.keepUntil = max(l.keepUntil, now+memory)
-		}
-		if callerGone && !f.uncounted {
+// ofABody reports whether f stands for what became of the body of a retry.
+func (f *flight) ofABody() bool { return f.uncounted && f.retry > 0 }
+
+// learn tells the rules how an attempt ended.
+func (l *lane) learn(c *Call, f *flight, r Result, now time.Duration) {
+	l.slots.end(f, r.Outcome)
+	switch took := now - f.sent; r.Outcome {
+	case Unknown:
+		if errors.Is(c.req.Context().Err(), context.Canceled) && !f.uncounted {
 			l.hangsUpAt = time.Since(c.born)
 		}
-	case r.Outcome == Answered:
+	case Answered:
 		// A slow answer shows that the host was well when it accepted the attempt, not
 		// that it is now.
 		if !f.accepted && (took <= l.health.grace() || l.health.timingOut || !f.uncounted || f.retry > 0) {
 			l.accept(f, now)
 		}
-		if f.uncounted && f.retry > 0 {
+		if f.ofABody() {
 			break // the time of a body is not that of an answer
 		}
 		if l.health.lastAnswer = now; !l.window.on() || f.sent >= l.window.closedAt {
-			l.health.timeAnswer(took) // an older one waited in a queue that is gone
+			l.health.latency = smoothed(l.health.latency, took) // an older one waited in a queue that is gone
 		}
 		l.pace.answered(now)
 		l.window.answered(l, f.sent, took)
-		l.backups.answered()
-	case r.Outcome == Expired && took < l.health.latency*3/2 && took < time.Since(c.born)/2:
-		// It left with too little of its deadline to say anything about the host.
 	default:
 		l.fail(c, f, r, now)
 	}
-	l.serve(now)
 }
 
 func (l *lane) fail(c *Call, f *flight, r Result, now time.Duration) {
-	if f.uncounted {
+	if f.uncounted || f.stranger {
 		l.countProbe(now)
+	}
+	if f.retry == 0 {
+		l.suspects.add(c.req)
 	}
 	var allowed time.Duration
 	if r.Outcome == Expired {
 		r.Outcome, allowed = TimedOut, max(now-f.sent, time.Since(c.born))
-		l.backups.hung()
 	}
-	l.suspect(c.req, f, r.Outcome)
 	l.retries.failed(c, r.Outcome, f, l.health.run)
 	c.overtaken = l.health.fail(r, f.sent, now)
 	c.last, c.failedIn, c.failedAt = r.Outcome, l, now
@@ -108,6 +124,8 @@ func (l *lane) fail(c *Call, f *flight, r Result, now time.Duration) {
 		if l.slots.refuse(f, r.Once); !l.slots.on {
 			l.pace.refuse(l, f, now)
 		}
+	case l.health.suspect():
+		l.slots.stop() // or each failure would release another attempt
 	}
 }
 

@@ -29,8 +29,7 @@ type retries struct {
 	// futility is kept by the failure that a retry follows, and by its number:
 	// where a first retry after a 503 helps, a second, or one after a 500, may not.
 	futility [TimedOut - Failed + 1][4]float32
-	doomed   likeness // of the retries that failed
-	share    float32  // of the last few attempts, those that were answered
+	share    float32 // of the last few attempts, those that were answered
 }
 
 func newRetries(cfg Config) retries { return retries{cfg: cfg, spare: float64(cfg.Burst)} }
@@ -104,7 +103,7 @@ func (r *retries) futilityOf(after Outcome, retry int) *float32 {
 // dropsRetry reports whether w is a retry that is not worth a place in line. In an outage
 // or under a limit all retries fail, and that says nothing against them.
 func (l *lane) dropsRetry(w *waiter, now time.Duration) bool {
-	return w.retry > 0 && !w.apart && l.retries.futile(w.call.last, w.retry) &&
+	return w.retry > 0 && l.retries.futile(w.call.last, w.retry) &&
 		!l.health.suspect() && !l.pace.on() && !l.slots.on && l.retries.spares(now) < 1
 }
 
@@ -116,7 +115,7 @@ func (r *retries) futile(after Outcome, retry int) bool {
 
 func (r *retries) accepted(f *flight) {
 	r.share += (1 - r.share) / 8
-	if f.retry > 0 && !f.apart {
+	if f.retry > 0 {
 		futility := r.futilityOf(f.after, f.retry)
 		*futility = max(*futility-winWorth, -5*winWorth)
 	}

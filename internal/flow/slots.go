@@ -53,7 +53,7 @@ func (s *slots) spend(h *health, now time.Duration) (refill bool) {
 
 // end frees the slot of an attempt, if it had one or was meant for one.
 func (s *slots) end(f *flight, outcome Outcome) {
-	if f.stranger() || outcome.refusal() || outcome == Unknown && !f.accepted && !f.refill {
+	if outcome.refusal() || outcome == Unknown && !f.accepted && !f.refill {
 		return
 	}
 	s.freed++
@@ -95,6 +95,11 @@ func (s *slots) weigh(evidence float64) {
 	case !s.on:
 		s.on, s.extra = s.evidence >= slotsShown, 0
 	case s.evidence <= 0, s.growth > 1:
-		s.on, s.evidence = false, 0
+		s.stop()
 	}
 }
+
+func (s *slots) stop() { s.on, s.evidence = false, min(s.evidence, 0) }
+
+// costsCalls is told that calls run out of time in line. A refusal is no worse than that.
+func (s *slots) costsCalls() { s.growth = max(s.growth, 4*slotsGrowth) }
