@@ -14,8 +14,8 @@ const (
 
 	// Each answer to a stranger earns them one of trust. With enough, the failure of one
 	// is put down to chance, and halves it.
-	enoughTrust = 8
-	mostTrust   = 256
+	enoughTrust = 2
+	mostTrust   = 64
 )
 
 // suspects says which requests a lane is about: those that look like the calls that

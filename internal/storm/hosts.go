@@ -52,32 +52,40 @@ func Varied(host NewHost) NewHost {
 	}
 }
 
-// failing gives failure to the attempts that fails picks, and the rest to host.
-func failing(failure Answer, host NewHost, fails func(Arrival, *rand.Rand) bool) NewHost {
+// choose gives one host the attempts that are picked, and another the rest.
+func choose(one, another NewHost, picks func(Arrival, *rand.Rand) bool) NewHost {
 	return func(dice *rand.Rand) Host {
-		h := host(dice)
+		picked, rest := one(dice), another(dice)
 		return func(a Arrival) Answer {
-			if fails(a, dice) {
-				return failure
+			if picks(a, dice) {
+				return picked(a)
 			}
-			return h(a)
+			return rest(a)
 		}
 	}
 }
 
 // Outage is host, but gives failure from one time until another.
 func Outage(from, until time.Duration, failure Answer, host NewHost) NewHost {
-	return failing(failure, host, func(a Arrival, _ *rand.Rand) bool { return a.At >= from && a.At < until })
+	return choose(Always(failure), host, func(a Arrival, _ *rand.Rand) bool { return a.At >= from && a.At < until })
 }
 
 // Random is host, but gives failure to a share of the attempts.
 func Random(share float64, failure Answer, host NewHost) NewHost {
-	return failing(failure, host, func(_ Arrival, dice *rand.Rand) bool { return dice.Float64() < share })
+	return choose(Always(failure), host, func(_ Arrival, dice *rand.Rand) bool { return dice.Float64() < share })
 }
 
 // Marked is host, but has one answer for every attempt of a marked call.
-func Marked(answer Answer, host NewHost) NewHost {
-	return failing(answer, host, func(a Arrival, _ *rand.Rand) bool { return a.Marked })
+func Marked(answer Answer, host NewHost) NewHost { return Split(Always(answer), host) }
+
+// Split is one host for the marked calls, and another for the rest.
+func Split(marked, rest NewHost) NewHost {
+	return choose(marked, rest, func(a Arrival, _ *rand.Rand) bool { return a.Marked })
+}
+
+// Until is one host before a time, and another from then on.
+func Until(end time.Duration, before, after NewHost) NewHost {
+	return choose(before, after, func(a Arrival, _ *rand.Rand) bool { return a.At < end })
 }
 
 // A FIFO host serves requests in order. A gateway in front of it answers 504 after
@@ -191,5 +199,5 @@ func Slots(n int, refusal Answer, host NewHost) NewHost {
 
 // Endpoint is host, but has one answer for the attempts that go to the named endpoint.
 func Endpoint(name string, answer Answer, host NewHost) NewHost {
-	return failing(answer, host, func(a Arrival, _ *rand.Rand) bool { return a.Host == name })
+	return choose(Always(answer), host, func(a Arrival, _ *rand.Rand) bool { return a.Host == name })
 }
