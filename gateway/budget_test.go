@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -79,13 +80,12 @@ func TestABatchThroughTheGatewayOnSockets(t *testing.T) {
 
 func TestAnInnerRouteKeepsThePaceOfTheRouteAroundIt(t *testing.T) {
 	server := scripted(t, reboundtest.Step{Status: http.StatusGatewayTimeout, Delay: 20 * time.Millisecond})
-	g := start(t, oneRoute(t, server.URL, "max_attempts: 1, max_retry_after: 0s, routes: [{match: {methods: head}}]"), gateway.Config{})
+	g := start(t, oneRoute(t, server.URL, "max_attempts: 1, max_retry_after: 0s, routes: [{match: {path_prefix: /inner}}]"), gateway.Config{})
 
 	resp := g.open(t, "GET", "/", nil)
-	for began := time.Now(); resp.StatusCode == http.StatusGatewayTimeout && time.Since(began) < patience; {
-		g.open(t, "PUT", "/", nil) // or the trouble would seem to be with GETs alone
-		resp = g.open(t, "GET", "/", nil)
+	for i, began := 0, time.Now(); resp.StatusCode == http.StatusGatewayTimeout && time.Since(began) < patience; i++ {
+		resp = g.open(t, "GET", "/"+strconv.Itoa(i), nil) // or the trouble would seem to be with one path
 	}
 
-	assert.Equal(t, http.StatusServiceUnavailable, g.open(t, "HEAD", "/", nil).StatusCode)
+	assert.Equal(t, http.StatusServiceUnavailable, g.open(t, "GET", "/inner", nil).StatusCode)
 }
