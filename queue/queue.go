@@ -32,8 +32,8 @@ type Config struct {
 	Timeout time.Duration
 
 	// Concurrency limits the deliveries of one worker at a time, and so its sockets.
-	// The default is 2,048, and the limit 10,000. Their requests may also take no
-	// more than 1 GiB together.
+	// The default is 2,048, or half of the process's limit on open files if that is
+	// less. The most is 10,000. Their requests may also take no more than 1 GiB together.
 	//
 	// It is mostly room for hosts that hang, which need about one slot each. Once a
 	// host has been silent for a second it cannot have the last quarter, and one that
@@ -91,7 +91,8 @@ func New(store Store, cfg Config) (*Queue, error) {
 	cfg.MaxDeliveries = cmp.Or(cfg.MaxDeliveries, 33)
 	cfg.Timeout = cmp.Or(cfg.Timeout, time.Minute)
 	cfg.PerHost = cmp.Or(cfg.PerHost, (cfg.Concurrency+1)/2, 32)
-	cfg.Concurrency = cmp.Or(cfg.Concurrency, 2048)
+	// With no socket left, deliveries to healthy hosts would fail, and so would the store.
+	cfg.Concurrency = cmp.Or(cfg.Concurrency, min(2048, fileLimit()/2))
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
 	q := &Queue{store: store, cfg: cfg}
 	q.SetTransport(cfg.Transport)

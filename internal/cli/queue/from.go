@@ -86,9 +86,11 @@ func (r lineReader) read(ctx context.Context, in io.Reader) {
 	}
 	scanner := bufio.NewScanner(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
 	scanner.Buffer(nil, maxLine)
+	scanner.Split(scanLongLines())
 	number := 1
 	for ; scanner.Scan(); number++ {
-		text := bytes.TrimSpace(scanner.Bytes())
+		// Files that were joined have a byte order mark each.
+		text := bytes.TrimSpace(bytes.TrimPrefix(scanner.Bytes(), []byte("\ufeff")))
 		if len(text) == 0 {
 			continue
 		}
@@ -104,6 +106,20 @@ func (r lineReader) read(ctx context.Context, in io.Reader) {
 		send(line{number: number, err: fmt.Errorf("it is over %d MiB", maxLine>>20)})
 	} else if err != nil {
 		send(line{number: number, err: err})
+	}
+}
+
+// scanLongLines is [bufio.ScanLines], which by itself searches a line from its start after
+// each read, and so takes minutes over the longest.
+func scanLongLines() bufio.SplitFunc {
+	searched := 0
+	return func(data []byte, atEOF bool) (int, []byte, error) {
+		if !atEOF && bytes.IndexByte(data[searched:], '\n') < 0 {
+			searched = len(data)
+			return 0, nil, nil
+		}
+		searched = 0
+		return bufio.ScanLines(data, atEOF)
 	}
 }
 

@@ -44,6 +44,7 @@ func TestEachLineArrivesAsItWasDescribed(t *testing.T) {
 	for name, encode := range map[string]func(string) string{
 		"plain":        func(s string) string { return s },
 		"BOM and CRLF": func(s string) string { return "\ufeff" + strings.ReplaceAll(s, "\n", "\r\n") },
+		"joined files": func(s string) string { return "\ufeff" + strings.ReplaceAll(s, "\n", "\n\ufeff") },
 		"UTF-16": func(s string) string {
 			s, _ = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(s)
 			return s
@@ -115,6 +116,16 @@ func TestABadLineIsNamedAndNothingAfterItIsStored(t *testing.T) {
 		assert.Len(t, strings.Fields(got.Stdout), 2, says)
 		assert.Equal(t, strings.Fields(got.Stdout), idsOf(listQueue(t, store)))
 	}
+}
+
+func TestALineOverTheLimitIsRefusedWithoutDelay(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), clitest.Patience)
+	defer cancel()
+	input := strings.NewReader(goodLine + strings.Repeat("x", maxLine+1))
+	got := clitest.RunWith(ctx, input, "queue", "add", "--store", newStorePath(t), "--from", "-")
+	assert.Equal(t, exit.Usage, got.Code)
+	assert.Contains(t, got.Stderr, "line 2: it is over 64 MiB")
 }
 
 func TestAProgramReadsAnIDForEachLineThatItWrites(t *testing.T) {

@@ -39,7 +39,7 @@ func newSelection(cmd *cobra.Command) *selection {
 	}
 	cmd.MarkFlagsMutuallyExclusive(string(queue.Pending), string(queue.Dead))
 	flags.Func("host", "only those to these `hosts`, as stats shows them: example.com,example.com:8443", s.addHosts)
-	flags.Func("status", "only those whose last try had one of these `statuses`, as in '404,5xx', or none for no answer", s.addStatuses)
+	flags.Func("status", "only those whose last try had one of these `statuses`, as in '404,5xx', or none: no answer, or no try yet", s.addStatuses)
 	return s
 }
 

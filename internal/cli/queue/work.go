@@ -100,7 +100,7 @@ SIGHUP reloads the file; if the new one is bad, the old one stays in force.`,
 		c.cfg.Timeout, err = cli.ParseSeconds(text)
 		return err
 	})
-	flags.IntVar(&c.cfg.Concurrency, "concurrency", 0, "make at most `n` deliveries at once, those that hang included (default 2048)")
+	flags.IntVar(&c.cfg.Concurrency, "concurrency", 0, "make at most `n` deliveries at once, those that hang included (default 2048, or half of ulimit -Hn if that is less)")
 	flags.IntVar(&c.cfg.PerHost, "per-host", 0, "make at most `n` to one host (default 32, or half of --concurrency if that is given)")
 	flags.StringVar(&admin, "admin", "", "an `address` for /healthz and /metrics; a port alone is on loopback (default none)")
 	flags.BoolVarP(&quiet, "quiet", "q", false, "log only dead letters and trouble with the store")

@@ -3,7 +3,9 @@
 package queue
 
 import (
+	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -93,6 +95,27 @@ func TestAWorkerWithNoFileOutlivesSIGHUPAndServesItsCounts(t *testing.T) {
 		assert.Contains(t, metrics, "rebound_queue_"+want)
 	}
 	assert.NotContains(t, metrics, "SECRET")
+}
+
+func TestReceiversThatHangCannotUseUpTheFilesOfAWorker(t *testing.T) {
+	t.Parallel()
+	const receivers = 150
+	var lines strings.Builder
+	for range receivers {
+		hung, err := net.Listen("tcp", "127.0.0.1:0") // the kernel accepts, and nobody answers
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = hung.Close() })
+		fmt.Fprintf(&lines, `{"url": "http://%s/"}`+"\n", hung.Addr())
+	}
+	store := newStorePath(t)
+	require.Zero(t, addLines(t, store, lines.String()).Code)
+
+	inner := clitest.NewChild(t, "queue", "work", "--store", store, "--until-empty", "--timeout", "0.3", "--max-deliveries", "1")
+	worker := clitest.NewProcess(t, "sh", append([]string{"-c", `ulimit -n 128 && exec "$@"`, "sh"}, inner.Args...)...)
+	worker.Env = inner.Env
+	log := worker.Finish(t).Stderr
+	assert.Equal(t, receivers, strings.Count(log, "dead letter"))
+	assert.Zero(t, strings.Count(log, "too many open files"))
 }
 
 func TestOnlyAWorkerNeedsTheSecretsOfTheFile(t *testing.T) {

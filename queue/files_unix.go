@@ -1,0 +1,17 @@
+//go:build unix
+
+package queue
+
+import (
+	"math"
+	"syscall"
+)
+
+// fileLimit returns how many files and sockets this process may have open.
+func fileLimit() int {
+	var limit syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil {
+		return math.MaxInt32
+	}
+	return int(min(limit.Cur, math.MaxInt32))
+}
