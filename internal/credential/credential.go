@@ -10,7 +10,7 @@ import (
 )
 
 var (
-	secretName = regexp.MustCompile(`(?i)auth|cookie|token|key|secret|passw|credential|session|signature|jwt`)
+	secretName = regexp.MustCompile(`(?i)auth|cookie|token|key|secret|passw|credential|session|signature|jwt|jfrog-art-api`)
 	publicName = regexp.MustCompile(`(?i)^(:authority|(www|proxy)-authenticate|(x-)?idempotency-key)$`)
 )
 

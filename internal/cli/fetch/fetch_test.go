@@ -252,13 +252,13 @@ func TestTheLastAttemptGivesTheExitCode(t *testing.T) {
 func TestARedirectTakesNoSecretToAnotherOrigin(t *testing.T) {
 	other := scripted(t, stepBusy, stepOK)
 	first := scripted(t, redirectTo(http.StatusTemporaryRedirect, other.URL+"/a b?c d"))
-	got := clitest.Run(t, quickFetch("-L", "-X", "PUT", "-d", "body", "-u", "me:pw", "-H", "X-Api-Key: k", "-H", "Private-Token: t", first.URL)...)
+	got := clitest.Run(t, quickFetch("-L", "-X", "PUT", "-d", "body", "-u", "me:pw", "-H", "X-Api-Key: k", "-H", "Private-Token: t", "-H", "X-JFrog-Art-Api: k", first.URL)...)
 	assert.Equal(t, "hello", got.Stdout)
 	require.Len(t, other.Requests(), 2)
 	for _, r := range other.Requests() {
 		assert.Equal(t, "/a%20b?c+d", r.URI)
 		assert.Equal(t, "body", string(r.Body))
-		for _, name := range []string{"Authorization", "X-Api-Key", "Private-Token", "Referer"} {
+		for _, name := range []string{"Authorization", "X-Api-Key", "Private-Token", "X-Jfrog-Art-Api", "Referer"} {
 			assert.NotContains(t, r.Header, name)
 		}
 	}

@@ -38,7 +38,7 @@ func TestASilentDownloadResumes(t *testing.T) {
 	}
 }
 
-func TestSilenceIsWaitedOutWhereACutCouldNotBeMended(t *testing.T) {
+func TestSilenceIsWaitedOutWhereACutCouldNotBeResumed(t *testing.T) {
 	t.Parallel()
 	pausing := func(header ...string) reboundtest.Step {
 		return reboundtest.Step{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

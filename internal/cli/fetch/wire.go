@@ -54,7 +54,7 @@ func (w *wire) traced(ctx context.Context) context.Context {
 	return httptrace.WithClientTrace(w.meter.traced(ctx), trace)
 }
 
-func (w *wire) RoundTrip(req *http.Request) (*http.Response, error) { return w.send(w.pool, req) }
+func (w *wire) RoundTrip(req *http.Request) (*http.Response, error) { return w.attempt(w.pool, req) }
 
 // Through makes w a [tlsname.Relay].
 func (w *wire) Through(pool *http.Transport) http.RoundTripper { return wireThrough{w, pool} }
@@ -75,10 +75,10 @@ type wireThrough struct {
 }
 
 func (t wireThrough) RoundTrip(req *http.Request) (*http.Response, error) {
-	return t.wire.send(t.pool, req)
+	return t.wire.attempt(t.pool, req)
 }
 
-func (w *wire) send(pool *http.Transport, req *http.Request) (*http.Response, error) {
+func (w *wire) attempt(pool *http.Transport, req *http.Request) (*http.Response, error) {
 	if req.URL.Scheme == "https" {
 		w.tls.prepare()
 	}
