@@ -36,14 +36,15 @@ func Wrap(c *http.Client, opts ...Option) *http.Client {
 // replaced after three to five minutes. Setting DialContext gives those up, apart from
 // HTTP/2's pings. Its errors keep the status with which a proxy refused.
 //
-// It keeps 256 idle connections for each host and 1,024 in all. An address that has failed
-// comes last for a minute. An HTTP/2 connection is pinged after 15 seconds of silence, and
-// closed after 15 more. In the middle of an upload a vanished peer is found only on Linux,
-// and that takes a few minutes if it had long stopped reading.
+// It keeps 256 idle connections for each host and 1,024 in all, or a quarter of the process's
+// limit on open files if that is less. An address that has failed comes last for a minute.
+// An HTTP/2 connection is pinged after 15 seconds of silence, and closed after 15 more. In
+// the middle of an upload a vanished peer is found only on Linux, and that takes a few
+// minutes if it had long stopped reading.
 func NewPool() *http.Transport {
 	pool := cleanhttp.DefaultPooledTransport()
 	pool.DialContext = dial.New(30 * time.Second).DialContext
-	pool.MaxIdleConns = 1024
+	pool.MaxIdleConns = min(1024, dial.FileLimit()/4)
 	pool.MaxIdleConnsPerHost = 256
 	pool.OnProxyConnectResponse = neterr.KeepProxyStatus
 	pool.HTTP2 = &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 15 * time.Second}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rebound/rebound"
+	"github.com/rebound/rebound/internal/dial"
 )
 
 const maxConcurrency = 10_000
@@ -92,7 +93,7 @@ func New(store Store, cfg Config) (*Queue, error) {
 	cfg.Timeout = cmp.Or(cfg.Timeout, time.Minute)
 	cfg.PerHost = cmp.Or(cfg.PerHost, (cfg.Concurrency+1)/2, 32)
 	// With no socket left, deliveries to healthy hosts would fail, and so would the store.
-	cfg.Concurrency = cmp.Or(cfg.Concurrency, min(2048, fileLimit()/2))
+	cfg.Concurrency = cmp.Or(cfg.Concurrency, min(2048, dial.FileLimit()/2))
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
 	q := &Queue{store: store, cfg: cfg}
 	q.SetTransport(cfg.Transport)

@@ -5,7 +5,6 @@ package queue
 import (
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -97,15 +96,18 @@ func TestAWorkerWithNoFileOutlivesSIGHUPAndServesItsCounts(t *testing.T) {
 	assert.NotContains(t, metrics, "SECRET")
 }
 
-func TestReceiversThatHangCannotUseUpTheFilesOfAWorker(t *testing.T) {
+func TestManyReceiversCannotUseUpTheFilesOfAWorker(t *testing.T) {
 	t.Parallel()
-	const receivers = 150
+	const receivers = 300
 	var lines strings.Builder
-	for range receivers {
-		hung, err := net.Listen("tcp", "127.0.0.1:0") // the kernel accepts, and nobody answers
-		require.NoError(t, err)
-		t.Cleanup(func() { _ = hung.Close() })
-		fmt.Fprintf(&lines, `{"url": "http://%s/"}`+"\n", hung.Addr())
+	for i := range receivers {
+		server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			if hangs := i >= receivers/2; hangs { // the rest leave an idle connection each
+				<-r.Context().Done()
+			}
+		}))
+		t.Cleanup(server.Close)
+		fmt.Fprintf(&lines, `{"url": %q}`+"\n", server.URL)
 	}
 	store := newStorePath(t)
 	require.Zero(t, addLines(t, store, lines.String()).Code)
@@ -114,7 +116,7 @@ func TestReceiversThatHangCannotUseUpTheFilesOfAWorker(t *testing.T) {
 	worker := clitest.NewProcess(t, "sh", append([]string{"-c", `ulimit -n 128 && exec "$@"`, "sh"}, inner.Args...)...)
 	worker.Env = inner.Env
 	log := worker.Finish(t).Stderr
-	assert.Equal(t, receivers, strings.Count(log, "dead letter"))
+	assert.Equal(t, receivers, strings.Count(log, "deliveries=1"))
 	assert.Zero(t, strings.Count(log, "too many open files"))
 }
 

@@ -1,14 +1,14 @@
 //go:build unix
 
-package queue
+package dial
 
 import (
 	"math"
 	"syscall"
 )
 
-// fileLimit returns how many files and sockets this process may have open.
-func fileLimit() int {
+// FileLimit returns how many files and sockets this process may have open.
+func FileLimit() int {
 	var limit syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil {
 		return math.MaxInt32
