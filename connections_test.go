@@ -198,6 +198,7 @@ func TestAConnectionIsNotUsedPastItsIdleLimit(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				srv := memory.serve(t, step{Header: c.header})
+				srv.URL = "http://idle.test" // its limit may be remembered after the test
 				nat, client := behindNAT(srv.Transport()), clientOf(srv, c.option)
 				client.Timeout = time.Minute
 				post := func(body io.Reader) {

@@ -106,7 +106,7 @@ func StartCleartext(tb testing.TB, fault Fault, n int) *Server {
 
 // StartInMemory is [StartCleartext] with no socket, for the virtual time of testing/synctest.
 func StartInMemory(tb testing.TB, fault Fault, n int) *Server {
-	s := newCleartext(fault, n, "server.test")
+	s := newCleartext(fault, n, "h2.test")
 	s.Pool.DialContext = func(context.Context, string, string) (net.Conn, error) {
 		client, server := net.Pipe()
 		tb.Cleanup(func() { _ = server.Close() })

@@ -49,10 +49,12 @@ func (s *Sender) formOf(req *http.Request, pool *http.Transport) form {
 		return bodyAddedLate
 	case !hasBody && method.Idempotent(req.Method):
 		return stoppedOnResend
+	case pool != nil && req.URL.Scheme != "https":
+		return unrewindable // the pool speaks only HTTP/2, whatever is remembered of the host
 	}
 
 	major, _ := s.Hosts.Version(req.URL)
-	expectsHTTP1 := major == 1 || major != 2 && (!hasBody || req.URL.Scheme != "https" && pool == nil)
+	expectsHTTP1 := major == 1 || major != 2 && (!hasBody || req.URL.Scheme != "https")
 	if expectsHTTP1 {
 		return stoppedOnHTTP2
 	}

@@ -37,3 +37,17 @@ func TestNetHTTPStillNeedsThis(t *testing.T) {
 		assert.Equal(t, sent, srv.Requests())
 	}
 }
+
+// A pool inherits the memo of one that had its address before it was collected.
+func TestAPoolThatSpeaksOnlyHTTP2IsBelievedOverItsMemo(t *testing.T) {
+	srv := h2test.StartCleartext(t, h2test.ProtocolError, 1)
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, srv.URL, strings.NewReader("pay"))
+	require.NoError(t, err)
+	sender := sendonce.Sender{Base: srv.Pool, Hosts: hostkey.NewMemo(srv.Pool)}
+	sender.Hosts.Note(req, &http.Response{ProtoMajor: 1})
+
+	_, _, err = sender.Send(req)
+
+	require.Error(t, err)
+	assert.Equal(t, 1, srv.Requests())
+}
