@@ -122,7 +122,7 @@ func (l *lane) admit(w *waiter, now time.Duration) {
 	w.flight = f
 	l.open++
 	if w.retry > 0 || l.holdsFirsts {
-		l.retries.spend(now, w.retry > 0 && !l.answeredSince(w, now))
+		l.retries.spend(now, w.retry > 0 && !l.answeredSince(w))
 	}
 	if w.retry == 0 {
 		l.lastFirst = w.call.id

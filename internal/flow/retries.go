@@ -42,7 +42,7 @@ func (l *lane) paidFor(w *waiter, now time.Duration) bool {
 		return true
 	case w.retry == 0:
 		return !l.holdsFirsts || !h.silent && r.credit >= 1
-	case l.answeredSince(w, now), r.spares(now) >= 1:
+	case l.answeredSince(w), r.spares(now) >= 1:
 		return true
 	}
 	return r.cfg.Burst == 0 && l.alone(w)
@@ -59,7 +59,7 @@ func (l *lane) alone(w *waiter) bool {
 // answeredSince reports whether the host has shown that it may answer the retry w.
 // Credit that was earned before an outage does not count, or a fleet would spend
 // its savings on a dead host all at once.
-func (l *lane) answeredSince(w *waiter, now time.Duration) bool {
+func (l *lane) answeredSince(w *waiter) bool {
 	h := &l.health
 	merelyFlaky := h.lastAccept > 0 && !h.timingOut && !h.suspect()
 	return !h.silent && (w.call.overtaken || l.retries.credit >= 1 && (h.lastAccept > w.call.failedAt || merelyFlaky))
