@@ -146,6 +146,8 @@ func TestStormsBeyondTheTable(t *testing.T) {
 			want: storm.Target{Marked: 1, Load: 1.1}},
 		{Storm: storm.Storm{Name: "a batch of POSTs", Method: "POST", Jobs: 5000, Workers: 200, NewHost: storm.Quota{PerSecond: 100, Depth: s, Refusal: tooMany}.New},
 			want: storm.Target{Success: 0.85, Load: 1}},
+		{Storm: storm.Storm{Name: "POSTs fill slots whose first answers are late", Method: "POST", PerSecond: 1500, For: 4 * s, Deadline: 2 * s, NewHost: storm.Slots(150, down, storm.Varied(storm.Healthy(580*ms)))},
+			want: storm.Target{Success: 0.15}},
 		{Storm: storm.Storm{Name: "POSTs stop before an announced limit", Method: "POST", Jobs: 1500, Workers: 200, NewHost: announced.New},
 			want: storm.Target{Success: 1, Load: 1, Within: 50 * s}},
 		{Storm: storm.Storm{Name: "callers hang up in a long line", PerSecond: 200, For: 30 * s, CancelAfter: 3 * s, NewHost: storm.Quota{PerSecond: 100, Depth: s, Answers: s, Refusal: tooMany}.New},

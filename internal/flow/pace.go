@@ -94,6 +94,14 @@ func (p *pace) answered(now time.Duration) {
 	}
 }
 
+// answeredLate takes in a slow answer to an attempt that is older than the lane. A pace
+// that starts before those have come would otherwise be far too low.
+func (p *pace) answeredLate(now time.Duration) {
+	if p.current.accepted++; p.on() {
+		p.rate = max(p.rate, p.acceptRate(now, time.Second))
+	}
+}
+
 // step is the share of the rate that one outcome may change. A round of outcomes
 // changes all of it, and is long enough to show the effect of the round before.
 func (p *pace) step(l *lane) float64 { return 1 / max(10, 2*float64(l.unsettled.Len())) }

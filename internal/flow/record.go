@@ -82,6 +82,8 @@ func (l *lane) learn(c *Call, f *flight, r Result, now time.Duration) {
 		// that it is now.
 		if !f.accepted && (took <= l.health.grace() || l.health.timingOut || !f.uncounted || f.retry > 0) {
 			l.accept(f, now)
+		} else if !f.accepted && !l.perCredential { // under a quota it only shows what was saved up
+			l.pace.answeredLate(now)
 		}
 		if f.ofABody() {
 			break // the time of a body is not that of an answer
