@@ -64,7 +64,7 @@ func TestRandomStorms(t *testing.T) {
 	var belowNone, belowPlain, overloaded int
 	var gained float64
 	for i := range *count {
-		s := storm.Draw(*seed + uint64(i))
+		s := storm.DrawMixed(*seed + uint64(i))
 		attempts := rebound.WithMaxAttempts(s.Attempts)
 		got := play(t, s.Storm, attempts)
 		if s.Kind == "down" {

@@ -32,9 +32,16 @@ var kinds = []struct {
 
 // Draw returns the random storm that belongs to seed: 1 to 200 clients, 0.5 to
 // 5,000 calls a second or a batch, answers in 1 ms to 10 s, 2 to 10 attempts, and
-// callers who have a deadline, have none, or cancel. One in six is of POSTs.
-func Draw(seed uint64) Sample {
-	d := &draw{Rand: rand.New(rand.NewPCG(seed, math.MaxUint64))}
+// callers who have a deadline, have none, or cancel.
+func Draw(seed uint64) Sample { return drawStorm(seed, false) }
+
+// DrawMixed is [Draw] for a client that tells requests apart. Some storms have many paths
+// or are of POSTs, up to 98% of the calls may go to a doomed path, and a FIFO host may have
+// no gateway.
+func DrawMixed(seed uint64) Sample { return drawStorm(seed, true) }
+
+func drawStorm(seed uint64, mixed bool) Sample {
+	d := &draw{Rand: rand.New(rand.NewPCG(seed, math.MaxUint64)), mixed: mixed}
 	kind := kinds[seed%uint64(len(kinds))]
 	d.Seed, d.Kind = seed, kind.name
 	d.Attempts = pick(d, 5, 5, 2+d.IntN(9))
@@ -55,9 +62,11 @@ func Draw(seed uint64) Sample {
 		d.CancelAfter = patience
 	}
 	trouble := kind.make(d)
-	d.Paths = pick(d, 0, 0, 1, 20)
-	if d.IntN(6) == 0 {
-		d.Method = http.MethodPost
+	if mixed {
+		d.Paths = pick(d, 0, 0, 1, 20)
+		if d.IntN(6) == 0 {
+			d.Method = http.MethodPost
+		}
 	}
 	d.Name = fmt.Sprintf("%d %s: %s; %s", seed, kind.name, trouble, d.traffic())
 	return d.Sample
@@ -67,6 +76,7 @@ type draw struct {
 	Sample
 	*rand.Rand
 	answers time.Duration
+	mixed   bool
 }
 
 func pick[T any](d *draw, choices ...T) T { return choices[d.IntN(len(choices))] }
@@ -155,7 +165,7 @@ func (d *draw) doomed() string {
 	d.Marked = d.between(0.05, 0.8)
 	flaky := pick(d, 0, 0.02)
 	d.NewHost = Marked(failure, Random(flaky, Status(http.StatusServiceUnavailable, Latency), d.healthy()))
-	if d.IntN(2) == 0 {
+	if d.mixed && d.IntN(2) == 0 {
 		d.Marked, d.MarkedPath = pick(d, d.Marked, 1-d.between(0.02, 0.2)), "/doomed"
 		text += " on their own path"
 	}
@@ -171,7 +181,7 @@ func (d *draw) fifo() string {
 		f.Until, f.Reduced = f.From+d.For/2, d.PerSecond*d.between(0.2, 0.9)
 	}
 	text := fmt.Sprintf("%.1f/s falls to %.1f/s for %v", f.PerSecond, f.Reduced, (f.Until - f.From).Round(ms))
-	if d.IntN(4) == 0 { // there is no gateway, and the callers give up instead
+	if d.mixed && d.IntN(4) == 0 { // there is no gateway, and the callers give up instead
 		d.Deadline, d.CancelAfter, f.Timeout = f.Timeout.Round(ms), 0, Forever
 	} else {
 		text += fmt.Sprintf(", 504 after %v", f.Timeout.Round(ms))
