@@ -16,15 +16,12 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/rebound/rebound/internal/cli"
 	"github.com/rebound/rebound/internal/cli/request"
 )
 
 // lineOptions go with a decoder that refuses a repeated name and invalid Unicode.
 // encoding/json would pick one value, and change the body, without a word.
 var lineOptions = json.JoinOptions(json.RejectUnknownMembers(true), json.MatchCaseInsensitiveNames(true))
-
-var userAgent = "rebound/" + cli.Version()
 
 // parseLine returns the request that a line of --from describes.
 func parseLine(ctx context.Context, text []byte) (*http.Request, error) {
@@ -44,7 +41,7 @@ func parseLine(ctx context.Context, text []byte) (*http.Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	req := &http.Request{Method: http.MethodGet, URL: target, Header: http.Header{"User-Agent": {userAgent}}}
+	req := &http.Request{Method: http.MethodGet, URL: target, Header: http.Header{"User-Agent": {request.UserAgent}}}
 	request.MoveCredentials(req)
 	if len(l.Body) > 0 && l.Body.Kind() != 'n' {
 		if l.Body.Kind() != '"' {

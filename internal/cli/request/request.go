@@ -18,6 +18,9 @@ import (
 	"github.com/rebound/rebound/internal/cli/exit"
 )
 
+// UserAgent is sent with a request that names none.
+var UserAgent = "rebound/" + cli.Version()
+
 // Flags are the flags that describe a request, with curl's meanings.
 type Flags struct {
 	Method  string   // "" lets the body choose
@@ -42,7 +45,7 @@ func (f *Flags) Register(flags *pflag.FlagSet) {
 	flags.BoolVarP(&f.inQuery, "get", "G", false, "add the data to the URL's query, and send a GET")
 	flags.FuncP("upload-file", "T", "a `file` to upload as it is read; - is stdin", cli.SetPath(&f.upload))
 	flags.StringVarP(&f.user, "user", "u", "", "`user:password` for basic authentication")
-	flags.StringVarP(&f.userAgent, "user-agent", "A", "rebound/"+cli.Version(), "the `name` to send as User-Agent")
+	flags.StringVarP(&f.userAgent, "user-agent", "A", UserAgent, "the `name` to send as User-Agent")
 }
 
 // Build returns the request that the flags describe, or an *exit.Error. It gives
