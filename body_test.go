@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -99,16 +100,56 @@ func TestAReplayDoesNotRaceWithTheAttemptBeforeIt(t *testing.T) {
 		for kind, body := range bodyKinds {
 			t.Run(kind, func(t *testing.T) {
 				t.Parallel()
-				srv := p.serve(t, early, early, ok)
-				req := request(t, "PUT", srv.URL, body(t, content))
-				req.ContentLength = int64(len(content))
+				for _, length := range []int64{-1, int64(len(content))} {
+					srv := p.serve(t, early, early, ok)
+					req := request(t, "PUT", srv.URL, body(t, content))
+					req.ContentLength = length
 
-				do(clientOf(srv), req).is(t, 200, 3, rebound.ReasonAnswered)
+					do(clientOf(srv), req).is(t, 200, 3, rebound.ReasonAnswered)
 
-				received(t, srv, 2, strings.NewReader(content))
+					received(t, srv, 2, strings.NewReader(content))
+				}
 			})
 		}
 	})
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+func TestAWriteThatIsStuckKeepsItsBytesWhileOthersGoOn(t *testing.T) {
+	content, other := noiseText(1, 6<<20), noiseText(2, 6<<20)
+	for _, stuckAt := range []int{0, 10 << 10, 200 << 10, 5 << 20, len(content) - 1} {
+		var sent bytes.Buffer
+		var first sync.WaitGroup
+		stuck, goOn := make(chan struct{}), make(chan struct{})
+		slowly := writerFunc(func(p []byte) (int, error) {
+			if sent.Len() <= stuckAt && stuckAt < sent.Len()+len(p) {
+				close(stuck)
+				<-goOn
+			}
+			return sent.Write(p)
+		})
+		attempts := 0
+		client := clientOn(baseFunc(func(req *http.Request) (*http.Response, error) {
+			if attempts++; attempts == 1 {
+				first.Go(func() { _, _ = io.Copy(slowly, req.Body); _ = req.Body.Close() })
+				<-stuck
+				return respond(req, 503), nil
+			}
+			_, err := io.Copy(io.Discard, req.Body)
+			return respond(req, 200), errors.Join(err, req.Body.Close())
+		}))
+
+		do(client, request(t, "PUT", anyURL, streamOf(content))).is(t, 200, 2, rebound.ReasonAnswered)
+		do(client, request(t, "PUT", anyURL, streamOf(other))).is(t, 200, 1, rebound.ReasonAnswered)
+		close(goOn)
+		first.Wait()
+
+		require.Greater(t, sent.Len(), stuckAt)
+		sameBytes(t, content[:sent.Len()], sent.String())
+	}
 }
 
 func TestConcurrentUploadsNeverMix(t *testing.T) {

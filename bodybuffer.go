@@ -8,7 +8,7 @@ import "github.com/rebound/rebound/internal/spool"
 // defaults are 1 MiB and 1 GiB.
 //
 // A body that outgrows the buffer, or finds the disk full, is still sent whole,
-// but not again. Its latest 128 KiB at most are in memory besides.
+// but not again. Its latest 128 KiB are in memory besides, or 512 KiB once it is past 4 MiB.
 //
 // The file is in [os.TempDir] with mode 0600. It is unlinked at once, or on Windows when
 // the call ends. Nothing is recorded of a request with GetBody, or whose body is a regular

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"testing"
@@ -45,16 +46,39 @@ func compare(entrants []entrant, callers, rounds int, slice time.Duration) costs
 		for turn := range entrants {
 			i := (turn + round) % len(entrants)
 			took, memory := runBatch(entrants[i], callers, batches[i])
-			pieces := float64(callers * batches[i])
-			results[i].rounds = append(results[i].rounds, float64(took)/pieces)
-			results[i].allocs += float64(memory.Mallocs) / pieces / float64(rounds)
-			results[i].bytes += float64(memory.TotalAlloc) / pieces / float64(rounds)
+			results[i].add(took, memory, callers*batches[i])
 		}
 	}
-	for i := range results {
-		results[i].ns = median(results[i].rounds)
-	}
 	return results
+}
+
+// firstAndLater is compare for work that takes gigabytes of heap or of page cache. Memory
+// that is new to a process, or to a virtual machine, can cost ten times the work itself. So
+// each entrant starts with none, and its first piece is kept apart from those that follow.
+func firstAndLater(entrants []entrant) (first, later costs) {
+	first, later = make(costs, len(entrants)), make(costs, len(entrants))
+	for range 3 {
+		for i, e := range entrants {
+			first[i].name, later[i].name = e.name, e.name
+			debug.FreeOSMemory()
+			time.Sleep(5 * time.Second) // for a hypervisor to take back what is free
+			took, memory := runBatch(e, 1, 1)
+			first[i].add(took, memory, 1)
+			for range 5 {
+				took, memory = runBatch(e, 1, 1)
+				later[i].add(took, memory, 1)
+			}
+		}
+	}
+	return first, later
+}
+
+// add takes in a round of so many pieces.
+func (c *cost) add(took time.Duration, memory runtime.MemStats, pieces int) {
+	c.rounds = append(c.rounds, float64(took)/float64(pieces))
+	c.ns = median(c.rounds)
+	c.allocs += (float64(memory.Mallocs)/float64(pieces) - c.allocs) / float64(len(c.rounds))
+	c.bytes += (float64(memory.TotalAlloc)/float64(pieces) - c.bytes) / float64(len(c.rounds))
 }
 
 func runBatch(e entrant, callers, n int) (time.Duration, runtime.MemStats) {

@@ -119,15 +119,17 @@ func BenchmarkUploads(b *testing.B) {
 	out := newTable(b, "PUT on loopback: ms (MiB allocated, the server's share included). Speed: rebound as a multiple of bare net/http.",
 		slices.Concat([]string{"body"}, names(clients), []string{"speed"})...)
 	srv := sink(b, (*httptest.Server).Start)
+	report := func(b *testing.B, name string, results costs) {
+		speed := results[1].speed(results[0])
+		b.ReportMetric(speed, "of-bare")
+		b.ReportMetric(results[1].ns, "ns/op")
+		out.row(slices.Concat([]string{name},
+			results.cells(clients, func(x cost) string { return fmt.Sprintf("%.2f (%.2f)", x.ns/1e6, x.bytes/(1<<20)) }),
+			[]string{fmt.Sprintf("%.2f", speed)})...)
+	}
 	upload := func(name string, rounds int, req func() *http.Request) {
 		b.Run(name, func(b *testing.B) {
-			results := compare(entrantsOn(b, srv, clients, func(rt http.RoundTripper) { mustSucceed(rt, req()) }), 1, rounds, 50*time.Millisecond)
-			speed := results[1].speed(results[0])
-			b.ReportMetric(speed, "of-bare")
-			b.ReportMetric(results[1].ns, "ns/op")
-			out.row(slices.Concat([]string{name},
-				results.cells(clients, func(x cost) string { return fmt.Sprintf("%.2f (%.2f)", x.ns/1e6, x.bytes/(1<<20)) }),
-				[]string{fmt.Sprintf("%.2f", speed)})...)
+			report(b, name, compare(entrantsOn(b, srv, clients, func(rt http.RoundTripper) { mustSucceed(rt, req()) }), 1, rounds, 50*time.Millisecond))
 		})
 	}
 	stream := func(size int64) func() *http.Request {
@@ -135,7 +137,11 @@ func BenchmarkUploads(b *testing.B) {
 	}
 	upload("64 KiB stream", 15, stream(64<<10))
 	upload("16 MiB stream", 15, stream(16<<20))
-	upload("1 GiB stream", 3, stream(1<<30))
+	b.Run("1 GiB stream", func(b *testing.B) {
+		first, later := firstAndLater(entrantsOn(b, srv, clients, func(rt http.RoundTripper) { mustSucceed(rt, stream(1<<30)()) }))
+		report(b, "1 GiB stream, the first", first)
+		report(b, "1 GiB stream, later ones", later)
+	})
 
 	const size = 1 << 30
 	file, err := os.Create(filepath.Join(b.TempDir(), "upload"))

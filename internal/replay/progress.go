@@ -32,6 +32,9 @@ func Unfinished(sent *http.Request) bool {
 }
 
 func readerOf(sent *http.Request) *reader {
+	if stream, ok := sent.Body.(streamReader); ok {
+		return stream.reader
+	}
 	r, _ := sent.Body.(*reader)
 	return r
 }

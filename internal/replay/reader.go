@@ -27,18 +27,30 @@ type reader struct {
 }
 
 func (r *reader) Read(p []byte) (int, error) {
+	if err := r.beforeRead(); err != nil {
+		return 0, err
+	}
+	n, err := r.src.Read(p)
+	r.afterRead(err)
+	return n, err
+}
+
+func (r *reader) beforeRead() error {
 	if r.ended.Load() {
-		return 0, io.EOF // net/http reads once more, and the source may be gone
+		return io.EOF // net/http reads once more, and the source may be gone
 	}
 	if r.closed.Load() {
-		return 0, errAttemptOver // never EOF: a server would take the part for the whole
+		return errAttemptOver // never EOF: a server would take the part for the whole
 	}
 	r.touched.Store(true)
 	r.waiting.start()
-	n, err := r.src.Read(p)
+	return nil
+}
+
+func (r *reader) afterRead(err error) {
 	r.waiting.stop()
 	switch {
-	case err == io.EOF:
+	case err == io.EOF: //nolint:errorlint // Only a bare EOF is a clean end.
 		if r.trailer != nil {
 			maps.Copy(r.trailer, r.owner.trailer)
 		}
@@ -47,7 +59,6 @@ func (r *reader) Read(p []byte) (int, error) {
 	case err != nil && !r.closed.Load() && !errors.Is(err, errAttemptOver) && !r.interrupted():
 		r.err.Store(new(err))
 	}
-	return n, err
 }
 
 func (r *reader) Close() error {
@@ -86,6 +97,17 @@ func (r *reader) is(body io.ReadCloser) bool {
 	return r != nil && other == r
 }
 
+// withShortcut returns r with the method by which net/http can send it faster, if any.
+func (r *reader) withShortcut() io.ReadCloser {
+	switch src := r.src.(type) {
+	case syscall.Conn:
+		return sendfileReader{r, src}
+	case *playback:
+		return streamReader{r}
+	}
+	return r
+}
+
 // sendfileReader lets net/http hand a file to the kernel.
 type sendfileReader struct {
 	*reader
@@ -95,6 +117,33 @@ type sendfileReader struct {
 func (r sendfileReader) SyscallConn() (syscall.RawConn, error) {
 	r.touched.Store(true)
 	return r.conn.SyscallConn()
+}
+
+// streamReader lets HTTP/1 send all that a recording has at hand as one chunk. Each chunk
+// costs three system calls, and with Read alone it has at most 32 KiB.
+type streamReader struct{ *reader }
+
+func (r streamReader) WriteTo(w io.Writer) (total int64, err error) {
+	src, _ := r.src.(*playback)
+	for err == nil {
+		if err = r.beforeRead(); err != nil {
+			break
+		}
+		var piece []byte
+		piece, err = src.borrow()
+		if r.afterRead(err); len(piece) == 0 {
+			continue
+		}
+		n, writeErr := w.Write(piece)
+		src.giveBack()
+		if total += int64(n); writeErr != nil {
+			return total, writeErr
+		}
+	}
+	if err == io.EOF { //nolint:errorlint // Only a bare EOF is a clean end.
+		err = nil
+	}
+	return total, err
 }
 
 // An earlyAnswer is a response body that came while its request's was still being sent.

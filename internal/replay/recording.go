@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"sync"
 	"time"
@@ -17,13 +16,6 @@ import (
 const closeGrace = 50 * time.Millisecond
 
 var errNotRecorded = errors.New("it outgrew the body buffer")
-
-// A window grows through these sizes, so that a short body holds little while its
-// call waits, and only a long one needs the spool.
-var (
-	windowSizes = [...]int{spool.Uncounted, 32 << 10, 128 << 10}
-	windowPools [len(windowSizes)]sync.Pool // of *[]byte
-)
 
 // A recording records a stream while it is being sent. The body so far is what
 // is in the spool, followed by the window.
@@ -40,18 +32,16 @@ type recording struct {
 	spool   spool.Spool
 	total   spool.Limit
 	most    int64 // the size at which the spool is given up
-	window  []byte
-	pooled  *[]byte // the memory of the window
-	grown   int     // how many of windowSizes it has had
-	start   int64   // the offset of the window in the body
-	err     error   // what the stream ended with
-	lost    bool    // bytes before the window are gone
+	window  *window
+	start   int64 // the offset of the window in the body
+	err     error // what the stream ended with
+	lost    bool  // bytes before the window are gone
 	pumping bool
 	closed  bool
 }
 
 func newRecording(src io.ReadCloser, limits Limits, most int64) *recording {
-	b := &recording{src: src, spool: spool.Spool{InMemory: limits.InMemory, Memory: limits.Memory}, total: limits.Total, most: most}
+	b := &recording{src: src, spool: spool.Spool{InMemory: limits.InMemory, Memory: limits.Memory}, total: limits.Total, most: most, window: emptyWindow(0)}
 	b.changed.L = &b.mu
 	return b
 }
@@ -122,45 +112,18 @@ func (b *recording) freeSpool() {
 	b.spool.Free()
 }
 
-// counted is how much of a window of this size counts against the limit on memory.
-func counted(size int) int64 {
-	if size <= spool.Uncounted {
-		return 0
-	}
-	return int64(size)
-}
-
 func (b *recording) dropWindow() {
-	if b.pooled != nil {
-		b.spool.Memory.Return(counted(cap(b.window)))
-		windowPools[b.grown-1].Put(b.pooled)
-	}
-	b.window, b.pooled = nil, nil
-}
-
-// growWindow reports whether there is a larger size, and the memory for it.
-func (b *recording) growWindow() bool {
-	if b.grown == len(windowSizes) || b.grown > 0 && !b.spool.Memory.Take(counted(windowSizes[b.grown])) {
-		return false
-	}
-	larger, ok := windowPools[b.grown].Get().(*[]byte)
-	if !ok {
-		larger = new(make([]byte, 0, windowSizes[b.grown]))
-	}
-	window := append(*larger, b.window...)
-	b.dropWindow()
-	b.window, b.pooled = window, larger
-	b.grown++
-	return true
+	b.window.free(b.spool.Memory)
+	b.window = nil
 }
 
 // spoolWindow reports whether there was room for the window.
 func (b *recording) spoolWindow() bool {
-	n := int64(len(b.window))
+	n := int64(len(b.window.bytes))
 	if b.start+n > b.most || !b.total.Take(n) {
 		return false
 	}
-	if !b.spool.Append(b.window) {
+	if !b.spool.Append(b.window.bytes) {
 		b.total.Return(n)
 		return false
 	}
@@ -169,23 +132,31 @@ func (b *recording) spoolWindow() bool {
 
 // advance starts the pump, for a reader that has had everything so far.
 func (b *recording) advance() {
-	if !b.growWindow() {
-		if !b.lost && !b.spoolWindow() {
-			b.lost = true
-			b.freeSpool()
-		}
-		b.start += int64(len(b.window))
-		b.window = b.window[:0]
+	if len(b.window.bytes) > 0 {
+		b.makeRoom()
 	}
 	b.pumping = true
 	go b.pump()
 }
 
+func (b *recording) makeRoom() {
+	if larger := b.window.grown(b.start, b.spool.Memory); larger != nil {
+		b.window = larger
+		return
+	}
+	if !b.lost && !b.spoolWindow() {
+		b.lost = true
+		b.freeSpool()
+	}
+	b.start += int64(len(b.window.bytes))
+	b.window = b.window.emptied()
+}
+
 // pump fills the window. Readers get each piece as soon as it has arrived.
 func (b *recording) pump() {
 	b.mu.Lock()
-	for len(b.window) < cap(b.window) && b.err == nil && !b.closed {
-		room := b.window[len(b.window):cap(b.window)]
+	for w := b.window; len(w.bytes) < cap(w.bytes) && b.err == nil && !b.closed; {
+		room := w.bytes[len(w.bytes):cap(w.bytes)]
 		b.mu.Unlock()
 		n, err := b.src.Read(room)
 		if err == io.EOF { //nolint:errorlint // Only a bare EOF is a clean end.
@@ -194,7 +165,7 @@ func (b *recording) pump() {
 			err = cmp.Or(b.closeStream(), err)
 		}
 		b.mu.Lock()
-		b.window, b.err = b.window[:len(b.window)+n], err
+		w.bytes, b.err = w.bytes[:len(w.bytes)+n], err
 		b.changed.Broadcast()
 	}
 	b.pumping = false
@@ -206,69 +177,4 @@ func (b *recording) pump() {
 	if closed {
 		_ = b.closeStream()
 	}
-}
-
-// A playback is one attempt's way through a recording.
-type playback struct {
-	recording *recording
-	ctx       context.Context
-	unwatch   func() bool
-	offset    int64
-	over      bool
-}
-
-func (r *playback) Read(p []byte) (n int, err error) {
-	b := r.recording
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	defer func() { r.offset += int64(n) }()
-	for {
-		switch {
-		case r.over || b.closed:
-			return 0, r.whyOver()
-		case r.offset < b.start && b.lost:
-			return 0, errNotRecorded
-		case r.offset < b.start:
-			return b.spool.ReadFromOffset(p, r.offset)
-		case r.offset < b.start+int64(len(b.window)):
-			rest := b.window[r.offset-b.start:]
-			if n = copy(p, rest); n == len(rest) && b.err == io.EOF { //nolint:errorlint // Only a bare EOF is a clean end.
-				return n, io.EOF
-			}
-			return n, nil
-		case b.err != nil:
-			return 0, b.err
-		case !b.pumping:
-			b.advance()
-		}
-		b.changed.Wait()
-	}
-}
-
-// whyOver keeps the caller's cancellation, since net/http may report the body's error
-// in place of its own. HTTP/1 would have given the cause, and HTTP/2 the context's error.
-func (r *playback) whyOver() error {
-	switch err, cause := r.ctx.Err(), context.Cause(r.ctx); {
-	case err == nil:
-		return errAttemptOver
-	case errors.Is(cause, err):
-		return cause
-	default:
-		return fmt.Errorf("%w: %w", err, cause)
-	}
-}
-
-func (r *playback) interrupt() {
-	r.recording.mu.Lock()
-	defer r.recording.mu.Unlock()
-	r.over = true
-	r.recording.changed.Broadcast()
-}
-
-func (r *playback) Close() error {
-	if r.unwatch != nil {
-		r.unwatch()
-	}
-	r.interrupt()
-	return nil
 }

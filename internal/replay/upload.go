@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"syscall"
 )
 
 var errConsumed = errors.New("it read a body that an earlier hook had set, and did not replace it")
@@ -33,8 +32,8 @@ func (b *Body) Attach(req *http.Request, number int, forHooks bool) (Upload, err
 	if err := u.reopen(req); err != nil {
 		return u, err
 	}
-	if conn, ok := u.opened.src.(syscall.Conn); ok && !forHooks {
-		req.Body = sendfileReader{u.opened, conn}
+	if !forHooks {
+		req.Body = u.opened.withShortcut()
 	}
 	return u, nil
 }
