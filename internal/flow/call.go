@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/rebound/rebound/internal/retryafter"
+	"github.com/rebound/rebound/internal/timing"
 )
 
 // An Outcome is what an attempt says about its host.
@@ -71,7 +72,10 @@ type Call struct {
 
 	// These are set when it first meets a lane.
 	id   uint64
-	born time.Time
+	born time.Duration // like now
+	who  credential
+
+	now time.Duration // by [timing.Now], when it last took the lock of its host
 
 	// flights is the attempt under way in the lanes of the credential and of the
 	// host. One is nil if there was no such lane when the attempt left.
@@ -92,10 +96,10 @@ type Call struct {
 // Begin returns the Call for req.
 func (c *Control) Begin(req *http.Request) Call { return Call{control: c, req: req} }
 
-// lanesOf names the lanes of a request, in the order in which it passes them.
-func lanesOf(req *http.Request) [2]credential {
-	return [2]credential{credentialOf(req.Header), wholeHost}
-}
+// lanesOf names the lanes of a credential's calls, in the order in which they pass them.
+func lanesOf(who credential) [2]credential { return [2]credential{who, wholeHost} }
+
+func (c *Call) age() time.Duration { return c.now - c.born }
 
 // Wait returns when the next attempt may be sent, or when it is clear that it will not be.
 func (c *Call) Wait(ask Ask) Turn {
@@ -108,7 +112,7 @@ func (c *Call) Wait(ask Ask) Turn {
 		return turn
 	}
 	defer e.Unlock()
-	for i, who := range lanesOf(c.req) {
+	for i, who := range lanesOf(c.who) {
 		if l := e.State.lane(who); l != nil && turn.Granted {
 			c.flights[i] = l.wait(c, ask, &turn)
 			c.noteState(l)
@@ -118,7 +122,7 @@ func (c *Call) Wait(ask Ask) Turn {
 		switch {
 		case f == nil:
 		case turn.Granted:
-			f.lane.launch(f)
+			f.lane.launch(f, f.lane.at(c.now))
 			turn.Backup = f.lane.backups.delay(f.lane)
 		default:
 			f.lane.record(c, f, Result{})
@@ -145,7 +149,7 @@ func (c *Call) Done(r Result) {
 		return
 	}
 	defer e.Unlock()
-	for i, who := range lanesOf(c.req) {
+	for i, who := range lanesOf(c.who) {
 		l, seen := e.State.lane(who), r
 		if who == wholeHost {
 			seen.Quota = retryafter.Quota{}
@@ -156,7 +160,7 @@ func (c *Call) Done(r Result) {
 			seen.Outcome = Unknown
 		}
 		if l == nil && (seen.Outcome >= Failed || seen.Quota.Reset > 0 || (excused || r.Abandoned) && who == wholeHost) {
-			l = c.control.addLane(e, who)
+			l = c.control.addLane(e, who, c.now)
 			c.untracked = c.untracked || l == nil && seen.Outcome >= Failed
 		}
 		if l == nil {
@@ -164,7 +168,7 @@ func (c *Call) Done(r Result) {
 		}
 		f := flights[i]
 		if f == nil || f.lane != l {
-			f = &flight{lane: l, sent: min(l.now()-r.Took, 0), uncounted: true}
+			f = &flight{lane: l, sent: min(l.at(c.now)-r.Took, 0), uncounted: true}
 			if retried == l { // the body of a retry, whose header was reported as Unknown
 				f.retry, f.after = c.failures, c.last
 			}
@@ -185,14 +189,17 @@ func (c *Call) lock(add bool) (e *entry) {
 	} else {
 		e = c.control.hosts.LockIfKnown(c.req.URL)
 	}
-	if e != nil && c.born.IsZero() {
-		c.id, c.born = c.control.calls.Add(1), time.Now()
+	if e == nil {
+		return nil
+	}
+	if c.now = timing.Now(); c.id == 0 {
+		c.id, c.born, c.who = c.control.calls.Add(1), c.now, credentialOf(c.req.Header)
 	}
 	return e
 }
 
 func (c *Call) noteState(l *lane) {
-	if s := l.state(l.now()); s != l.reported {
+	if s := l.state(l.at(c.now)); s != l.reported {
 		l.reported, c.state, c.changed = s, s, true
 	}
 }

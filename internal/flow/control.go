@@ -136,13 +136,13 @@ func (h *host) lane(who credential) *lane {
 }
 
 // addLane returns a new lane of e, or nil if there are too many.
-func (c *Control) addLane(e *entry, who credential) *lane {
+func (c *Control) addLane(e *entry, who credential, now time.Duration) *lane {
 	if c.sweeping.CompareAndSwap(false, true) {
 		time.AfterFunc(sweepEvery, c.sweep)
 	}
 	h := &e.State
 	if who == wholeHost {
-		h.own = newLane(e, c.cfg, false)
+		h.own = newLane(e, c.cfg, false, now)
 		return h.own
 	}
 	if c.credentials.Load() >= MaxCredentials {
@@ -152,7 +152,7 @@ func (c *Control) addLane(e *entry, who credential) *lane {
 	if h.credentials == nil {
 		h.credentials = map[credential]*lane{}
 	}
-	h.credentials[who] = newLane(e, c.cfg, true)
+	h.credentials[who] = newLane(e, c.cfg, true, now)
 	return h.credentials[who]
 }
 
@@ -205,7 +205,7 @@ func (c *Control) StateFor(req *http.Request) (s State) {
 	}
 	if e := c.hosts.LockIfKnown(req.URL); e != nil {
 		defer e.Unlock()
-		for _, who := range lanesOf(req) {
+		for _, who := range lanesOf(credentialOf(req.Header)) {
 			if l := e.State.lane(who); l != nil && (!l.suspects.exclude(req) || l.quotaDue() > l.now()) {
 				s = max(s, l.state(l.now()))
 			}

@@ -4,13 +4,15 @@ import (
 	"container/list"
 	"math/rand/v2"
 	"time"
+
+	"github.com/rebound/rebound/internal/timing"
 )
 
 // A lane is the flow control of a host, or of one credential at a host. Its times
 // are on its own clock, which starts with it, so that zero means "not since then".
 type lane struct {
-	entry         *entry // whose lock guards the lane
-	created       time.Time
+	entry         *entry        // whose lock guards the lane
+	created       time.Duration // by [timing.Now]
 	perCredential bool
 	keepUntil     time.Duration
 	reported      State
@@ -57,14 +59,17 @@ type flight struct {
 	uncounted bool // the lane heard of it only when it ended
 }
 
-func newLane(e *entry, cfg Config, perCredential bool) *lane {
+func newLane(e *entry, cfg Config, perCredential bool, now time.Duration) *lane {
 	return &lane{
-		entry: e, created: time.Now(), perCredential: perCredential, jitter: 1,
+		entry: e, created: now, perCredential: perCredential, jitter: 1,
 		health: newHealth(), retries: newRetries(cfg), pace: newPace(), backups: newBackups(),
 	}
 }
 
-func (l *lane) now() time.Duration { return time.Since(l.created) + 1 }
+// at puts a time from [timing.Now] on the clock of l.
+func (l *lane) at(t time.Duration) time.Duration { return t - l.created + 1 }
+
+func (l *lane) now() time.Duration { return l.at(timing.Now()) }
 
 func (l *lane) waiting() int { return l.firsts.Len() + l.repeats.Len() }
 
@@ -132,8 +137,8 @@ func (l *lane) admit(w *waiter, now time.Duration) {
 }
 
 // launch notes that f is leaving, which may be later than it was admitted.
-func (l *lane) launch(f *flight) {
-	if f.sent = l.now(); f.stranger {
+func (l *lane) launch(f *flight, now time.Duration) {
+	if f.sent = now; f.stranger {
 		return
 	}
 	if f.place = l.unsettled.PushBack(f); l.unsettled.Len() == 1 {

@@ -42,7 +42,7 @@ type waiter struct {
 
 func (l *lane) newWaiter(c *Call, ask Ask, now time.Duration) *waiter {
 	w := &waiter{
-		call: c, born: c.born.Sub(l.created), joined: now,
+		call: c, born: c.born - l.created, joined: now,
 		patience: min(ask.Patience, never), until: now + min(ask.Limit, never), deadline: never,
 	}
 	if c.failedIn == l {
@@ -51,7 +51,7 @@ func (l *lane) newWaiter(c *Call, ask Ask, now time.Duration) *waiter {
 		w.patience = max(w.patience, stall)
 	}
 	if deadline, ok := c.req.Context().Deadline(); ok {
-		w.deadline = min(deadline.Sub(l.created), never)
+		w.deadline = min(time.Until(deadline), never) + c.now - l.created
 	}
 	if l.perCredential {
 		w.patience = max(w.patience, w.born+longPatience-now)
@@ -69,7 +69,7 @@ func (l *lane) partFor(w *waiter) *list.List {
 // wait returns the flight of c, or nil if it gets no turn, and adds to turn what
 // happened. It is called with the lane locked, and unlocks it while it sleeps.
 func (l *lane) wait(c *Call, ask Ask, turn *Turn) *flight {
-	now := l.now()
+	now := l.at(c.now)
 	ask.Limit -= turn.Waited
 	w := l.newWaiter(c, ask, now)
 	if l.isStranger(w, now) && l.quotaDue() <= now {
@@ -119,8 +119,8 @@ func (l *lane) sleep(w *waiter, now time.Duration) time.Duration {
 		l.entry.Unlock()
 		hungUp := !timing.Sleep(w.call.req, wake-now, w.woken)
 		l.entry.Lock()
-		now = l.now()
-		if !hungUp || w.place == nil {
+		w.call.now = timing.Now()
+		if now = l.at(w.call.now); !hungUp || w.place == nil {
 			return now
 		}
 		l.hangsUpAt = now - w.born

@@ -38,7 +38,7 @@ func (l *lane) accept(f *flight, now time.Duration) {
 
 // record takes in the end of an attempt of c, and serves the line.
 func (l *lane) record(c *Call, f *flight, r Result) {
-	now := l.now()
+	now := l.at(c.now)
 	switch l.settle(f); {
 	case f.stranger:
 		l.strangers--
@@ -51,7 +51,7 @@ func (l *lane) record(c *Call, f *flight, r Result) {
 		l.judgeQuota(f.check, r, now)
 	}
 	l.quota.update(r.Quota, c.req.URL.Path, f.sent, now)
-	if r.Outcome == Expired && now-f.sent < min(l.health.latency*3/2, time.Since(c.born)/2) {
+	if r.Outcome == Expired && now-f.sent < min(l.health.latency*3/2, c.age()/2) {
 		r.Outcome = Unknown // it left with too little of its deadline to say anything about the host
 	}
 	if r.Abandoned || r.Outcome == Expired {
@@ -75,7 +75,7 @@ func (l *lane) learn(c *Call, f *flight, r Result, now time.Duration) {
 	switch took := now - f.sent; r.Outcome {
 	case Unknown:
 		if errors.Is(c.req.Context().Err(), context.Canceled) && !f.uncounted {
-			l.hangsUpAt = time.Since(c.born)
+			l.hangsUpAt = c.age()
 		}
 	case Answered:
 		// A slow answer shows that the host was well when it accepted the attempt, not
@@ -107,7 +107,7 @@ func (l *lane) fail(c *Call, f *flight, r Result, now time.Duration) {
 	}
 	var allowed time.Duration
 	if r.Outcome == Expired {
-		r.Outcome, allowed = TimedOut, max(now-f.sent, time.Since(c.born))
+		r.Outcome, allowed = TimedOut, max(now-f.sent, c.age())
 	}
 	l.retries.failed(c, r.Outcome, f, l.health.run)
 	c.overtaken = l.health.fail(r, f.sent, now)
