@@ -78,6 +78,23 @@ func TestOnlyTheBodyOfAGETCostsAnAllocation(t *testing.T) {
 	}
 }
 
+// endless is a body that a caller closes before its end.
+type endless struct{}
+
+func (endless) Read(p []byte) (int, error) { return len(p), nil }
+func (endless) Close() error               { return nil }
+
+func TestHashingALongBodyCostsNoFurtherAllocation(t *testing.T) {
+	resp := &http.Response{StatusCode: 200, ContentLength: 1 << 20}
+	transport := rebound.NewTransport(baseFunc(func(*http.Request) (*http.Response, error) { resp.Body = endless{}; return resp, nil }))
+	req, room := request(t, "GET", anyURL, nil), make([]byte, 1000)
+	assert.Equal(t, 1, int(testing.AllocsPerRun(1000, func() {
+		_, _ = transport.RoundTrip(req)
+		_, _ = resp.Body.Read(room)
+		_ = resp.Body.Close()
+	})))
+}
+
 func TestFeaturesKeepToTheirAllocations(t *testing.T) {
 	guard := func(g rebound.Guard, err error) rebound.Option {
 		require.NoError(t, err)

@@ -18,7 +18,7 @@ func TestPropertyAHashDependsOnEveryByteAndNotOnTheWrites(t *testing.T) {
 		return h.sum()
 	}
 	seen := map[uint64]bool{}
-	for size := range 130 {
+	for size := range 2*blockSize + 10 {
 		for changed := -1; changed < size; changed++ {
 			content := make([]byte, size)
 			if changed >= 0 {

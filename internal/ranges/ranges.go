@@ -32,12 +32,12 @@ type Body struct {
 	mu       sync.Mutex // Close may interrupt Read
 	piece    io.ReadCloser
 	closed   bool
-	recovery *recovery // nil until the first break
+	recovery *recovery    // nil until the first break
+	sum      *runningHash // of all that was delivered, while rep.hashed; nil until needed
 
 	rep    representation
 	offset int64         // in the representation, of the next byte to deliver
 	waited time.Duration // in Read, if that is to tell a live stream
-	sum    runningHash   // of all that was delivered, while rep.hashed
 }
 
 // Wrap gives resp, the answer to req, a [Body] if it could go on after a break, and reports
@@ -53,12 +53,15 @@ func Wrap(req *http.Request, resp *http.Response, origin Origin) bool {
 
 func (b *Body) Read(p []byte) (int, error) {
 	for b.err == nil {
-		n, err := b.readAndHash(p)
+		n, err := b.readAndTime(p)
 		if b.offset += int64(n); n > 0 && b.recovery != nil && b.recovery.stalled {
 			b.recovery.stalled = false
 			b.recovery.retrier.Progress()
 		}
-		ended := err == io.EOF //nolint:errorlint // Only a bare EOF is a clean end.
+		ended := err == io.EOF                               //nolint:errorlint // Only a bare EOF is a clean end.
+		if b.rep.hashed && n > 0 && (!ended || !b.isEnd()) { // after a clean end nothing is compared
+			b.hash(p[:n])
+		}
 		switch {
 		case err == nil:
 			return n, nil
@@ -83,22 +86,14 @@ func (b *Body) Read(p []byte) (int, error) {
 	return 0, b.err
 }
 
-// readAndHash stops hashing a body that proves too long, or a live stream.
-func (b *Body) readAndHash(p []byte) (int, error) {
-	if !b.rep.hashed {
+// readAndTime stops the hashing of a body with no length that proves too long, or a live stream.
+func (b *Body) readAndTime(p []byte) (int, error) {
+	if !b.rep.hashed || b.rep.length >= 0 {
 		return b.readPiece(p)
-	}
-	if b.rep.length >= 0 {
-		n, err := b.readPiece(p)
-		if err != io.EOF { //nolint:errorlint // After a clean end nothing is compared.
-			_, _ = b.sum.Write(p[:n])
-		}
-		return n, err
 	}
 	began := timing.Now()
 	n, err := b.readPiece(p)
 	b.waited += timing.Now() - began
-	_, _ = b.sum.Write(p[:n])
 	size := b.offset + int64(n) - b.rep.start
 	b.rep.hashed = size <= maxHashed && !readahead.Trickles(size, b.waited)
 	return n, err
@@ -163,6 +158,10 @@ func (b *Body) Close() error {
 	piece := b.piece
 	if b.closed = true; b.recovery != nil {
 		defer b.recovery.cancel()
+	}
+	if b.sum != nil {
+		spareHashes.Put(b.sum)
+		b.sum = nil
 	}
 	b.mu.Unlock()
 	return piece.Close()

@@ -189,6 +189,7 @@ func (b *Body) continueWith(resp *http.Response, from int64, broke error) error 
 		keeper.HandOver()
 		resp = held
 	}
+	delivered := b.delivered()
 	if b.recovery.latest = resp; !b.replacePiece(resp.Body) {
 		return http.ErrBodyReadAfterClose
 	}
@@ -201,7 +202,7 @@ func (b *Body) continueWith(resp *http.Response, from int64, broke error) error 
 	_, err := io.CopyN(skipped, resp.Body, b.offset-from)
 	ended := err == io.EOF //nolint:errorlint // Only a bare EOF is a clean end.
 	switch {
-	case b.rep.validator == "" && (ended || err == nil && sum.sum() != b.sum.sum()):
+	case b.rep.validator == "" && (ended || err == nil && sum.sum() != delivered):
 		b.replacePiece(brokenBody{broke})
 		return b.recovery.retrier.GiveUp(&Error{broke, errChanged})
 	case ended:

@@ -48,7 +48,7 @@ type Spool struct {
 	Memory   Limit // of all spools
 
 	size  int64
-	head  []byte
+	front front // the bytes before those of the file
 	taken int64 // from Memory
 	file  *os.File
 	path  string // of the file, where an open file cannot be unlinked
@@ -59,8 +59,8 @@ func (s *Spool) Size() int64 { return s.size }
 
 // Append adds p, and reports whether it could. If not, s holds what it held before.
 func (s *Spool) Append(p []byte) bool {
-	if s.file == nil && s.growHead(s.size+int64(len(p))) {
-		s.head = append(s.head, p...)
+	if s.file == nil && s.makeRoom(s.size+int64(len(p))) {
+		s.front.append(p)
 	} else if !s.write(p) {
 		return false
 	}
@@ -68,24 +68,19 @@ func (s *Spool) Append(p []byte) bool {
 	return true
 }
 
-// growHead counts the capacity, since that is what takes the memory.
-func (s *Spool) growHead(need int64) bool {
-	if need <= int64(cap(s.head)) {
-		return true
-	}
+// makeRoom counts the capacity, since that is what takes the memory.
+func (s *Spool) makeRoom(need int64) bool {
 	if need > s.InMemory {
 		return false
 	}
-	capacity := min(max(need, 2*int64(cap(s.head))), s.InMemory)
-	switch {
-	case need <= Uncounted:
-		capacity = min(capacity, Uncounted)
-	case s.Memory.Take(capacity - s.taken):
+	capacity := s.front.capacityFor(need, s.InMemory)
+	if capacity > Uncounted && capacity > s.taken {
+		if !s.Memory.Take(capacity - s.taken) {
+			return false
+		}
 		s.taken = capacity
-	default:
-		return false
 	}
-	s.head = append(make([]byte, 0, capacity), s.head...)
+	s.front.grow(capacity)
 	return true
 }
 
@@ -100,18 +95,17 @@ func (s *Spool) write(p []byte) bool {
 			s.path = file.Name()
 		}
 	}
-	_, err := s.file.WriteAt(p, s.size-int64(len(s.head)))
+	_, err := s.file.WriteAt(p, s.size-s.front.size)
 	return err == nil
 }
 
 // ReadFromOffset reads some of the bytes from offset on, which is less than Size.
 func (s *Spool) ReadFromOffset(p []byte, offset int64) (int, error) {
-	inMemory := int64(len(s.head))
-	if offset < inMemory {
-		return copy(p, s.head[offset:]), nil
+	if offset < s.front.size {
+		return copy(p, s.front.from(offset)), nil
 	}
 	p = p[:min(int64(len(p)), s.size-offset)]
-	if _, err := s.file.ReadAt(p, offset-inMemory); err != nil {
+	if _, err := s.file.ReadAt(p, offset-s.front.size); err != nil {
 		return 0, fmt.Errorf("reading a body back from its temporary file: %w", err) // never a bare EOF
 	}
 	return len(p), nil
@@ -127,6 +121,7 @@ func (s *Spool) StopCounting() {
 // Free empties s.
 func (s *Spool) Free() {
 	s.StopCounting()
+	s.front.free()
 	if s.file != nil {
 		_ = s.file.Close()
 	}

@@ -13,13 +13,13 @@ import (
 func TestPropertyASpoolGivesBackItsBytesAndItsMemory(t *testing.T) {
 	for seed := range uint64(200) {
 		dice := rand.New(rand.NewPCG(seed, 0))
-		limit := spool.NewLimit(dice.Int64N(64 << 10))
-		s := spool.Spool{InMemory: dice.Int64N(64 << 10), Memory: limit}
-		want := make([]byte, dice.IntN(100<<10))
+		limit := spool.NewLimit(dice.Int64N(160 << 10))
+		s := spool.Spool{InMemory: dice.Int64N(160 << 10), Memory: limit}
+		want := make([]byte, dice.IntN(200<<10))
 		_, _ = rand.NewChaCha8([32]byte{byte(seed)}).Read(want)
 
 		for rest := want; len(rest) > 0; {
-			n := min(len(rest), 1+dice.IntN(10<<10))
+			n := min(len(rest), 1+dice.IntN(100<<dice.IntN(10)))
 			require.True(t, s.Append(rest[:n]))
 			require.LessOrEqual(t, limit.Used.Load(), limit.Max)
 			rest = rest[n:]
