@@ -132,30 +132,22 @@ func (b *recording) spoolWindow() bool {
 
 // advance starts the pump, for a reader that has had everything so far.
 func (b *recording) advance() {
-	if len(b.window.bytes) > 0 {
-		b.makeRoom()
+	if b.window.full() {
+		if !b.lost && !b.spoolWindow() {
+			b.lost = true
+			b.freeSpool()
+		}
+		b.start += int64(len(b.window.bytes))
+		b.window = b.window.emptied()
 	}
 	b.pumping = true
 	go b.pump()
 }
 
-func (b *recording) makeRoom() {
-	if larger := b.window.grown(b.start, b.spool.Memory); larger != nil {
-		b.window = larger
-		return
-	}
-	if !b.lost && !b.spoolWindow() {
-		b.lost = true
-		b.freeSpool()
-	}
-	b.start += int64(len(b.window.bytes))
-	b.window = b.window.emptied()
-}
-
 // pump fills the window. Readers get each piece as soon as it has arrived.
 func (b *recording) pump() {
 	b.mu.Lock()
-	for w := b.window; len(w.bytes) < cap(w.bytes) && b.err == nil && !b.closed; {
+	for w := b.window; !w.full() && b.err == nil && !b.closed; w = b.window {
 		room := w.bytes[len(w.bytes):cap(w.bytes)]
 		b.mu.Unlock()
 		n, err := b.src.Read(room)
@@ -165,7 +157,9 @@ func (b *recording) pump() {
 			err = cmp.Or(b.closeStream(), err)
 		}
 		b.mu.Lock()
-		w.bytes, b.err = w.bytes[:len(w.bytes)+n], err
+		if w.bytes, b.err = w.bytes[:len(w.bytes)+n], err; w.full() && err == nil {
+			b.window = w.grown(b.start, b.spool.Memory)
+		}
 		b.changed.Broadcast()
 	}
 	b.pumping = false

@@ -36,12 +36,14 @@ func counted(step int) int64 {
 	return int64(windowSteps[step].size)
 }
 
+func (w *window) full() bool { return len(w.bytes) == cap(w.bytes) }
+
 // grown returns a larger window in place of w, which starts at this offset of its body.
-// It returns nil if none is due, or there is no memory for it.
+// It returns w if none is due, or there is no memory for it.
 func (w *window) grown(start int64, memory spool.Limit) *window {
 	step := w.step + 1
 	if step == len(windowSteps) || start < windowSteps[step].from || !memory.Take(counted(step)) {
-		return nil
+		return w
 	}
 	larger := emptyWindow(step)
 	larger.bytes = append(larger.bytes, w.bytes...)
