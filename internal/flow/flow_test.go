@@ -54,6 +54,19 @@ func TestAFullLineRefusesAtOnce(t *testing.T) {
 	})
 }
 
+func TestACallWithNoTimeToWaitIsNotRefusedWhileOthersWake(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := New(Config{})
+		first := begin(c)
+		first.Done(left(50))
+		e := c.hosts.Lock(first.req.URL)
+		e.State.lane(credentialOf(nil)).waking = maxWaking
+		e.Unlock()
+
+		assert.True(t, begin(c).Wait(Ask{}).Granted)
+	})
+}
+
 func TestAnAnswerThatWasOvertakenDoesNotRaiseTheQuota(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := New(Config{})

@@ -19,6 +19,7 @@ type lane struct {
 
 	firsts, repeats list.List     // of *waiter: the line, in two parts
 	timer           *time.Timer   // runs only while there is a line
+	waking          int           // see maxWaking
 	hangsUpAt       time.Duration // the age of the last call whose caller hung up
 
 	open      int       // attempts under way

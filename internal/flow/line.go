@@ -2,6 +2,7 @@ package flow
 
 import (
 	"container/list"
+	"math"
 	"time"
 
 	"github.com/rebound/rebound/internal/timing"
@@ -18,6 +19,10 @@ const (
 	// longPatience outlasts a quota that is renewed every ten seconds. It is also due
 	// to a call that has not been tried, since the probes may have been unlucky.
 	longPatience = 10500 * time.Millisecond
+
+	// maxWaking bounds the calls that have been woken and have yet to run. More follow when
+	// half of them have. A long line that was let go at once would only line up at the lock.
+	maxWaking = 64
 )
 
 func seconds(s float64) time.Duration {
@@ -36,8 +41,8 @@ type waiter struct {
 	deadline     time.Duration
 
 	place  *list.Element // nil once it has left the line
-	woken  chan struct{}
-	flight *flight // set if it may go
+	woken  chan struct{} // nil unless it sleeps
+	flight *flight       // set if it may go
 }
 
 func (l *lane) newWaiter(c *Call, ask Ask, now time.Duration) *waiter {
@@ -111,24 +116,36 @@ func (l *lane) wait(c *Call, ask Ask, turn *Turn) *flight {
 // sleep waits until w is served or must think again, or else takes it out of line.
 // It returns the time.
 func (l *lane) sleep(w *waiter, now time.Duration) time.Duration {
-	wake := min(l.givesUpAt(w, now), w.until)
-	if wake > now {
-		if w.woken == nil {
-			w.woken = make(chan struct{})
-		}
+	switch wake := min(l.givesUpAt(w, now), w.until); {
+	case wake > now:
+		w.woken = make(chan struct{})
 		l.entry.Unlock()
 		hungUp := !timing.Sleep(w.call.req, wake-now, w.woken)
 		l.entry.Lock()
 		w.call.now = timing.Now()
-		if now = l.at(w.call.now); !hungUp || w.place == nil {
+		if now = l.at(w.call.now); w.place == nil {
+			l.hasWoken(now)
+			return now
+		}
+		if w.woken = nil; !hungUp {
 			return now
 		}
 		l.hangsUpAt = now - w.born
+	case l.waking > maxWaking/2: // that bound must cost no call its turn
+		if l.serveUpTo(math.MaxInt, now); w.place == nil {
+			return now
+		}
 	}
 	l.remove(w)
 	l.costsCalls(now)
 	l.serve(now)
 	return now
+}
+
+func (l *lane) hasWoken(now time.Duration) {
+	if l.waking--; l.waking == maxWaking/2 {
+		l.serve(now)
+	}
 }
 
 // costsCalls tells the rules that a call has run out of time in line.
@@ -169,6 +186,7 @@ func (l *lane) remove(w *waiter) {
 	w.place = nil
 	if w.woken != nil {
 		close(w.woken)
+		l.waking++
 	}
 }
 
@@ -183,10 +201,12 @@ func (l *lane) retryAfter(now time.Duration) time.Duration {
 
 // serve brings the lane up to date, lets through the calls that are due, and sets
 // the timer for the next.
-func (l *lane) serve(now time.Duration) {
+func (l *lane) serve(now time.Duration) { l.serveUpTo(maxWaking, now) }
+
+func (l *lane) serveUpTo(waking int, now time.Duration) {
 	wake := l.acceptSurvivors(now)
 	l.noticeSilence(now)
-	for {
+	for l.waking < waking {
 		w, due := l.next(now)
 		if w == nil {
 			wake = min(wake, due)
