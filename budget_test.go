@@ -294,21 +294,31 @@ func BenchmarkLine(b *testing.B) {
 			for b.Loop() {
 				times = append(times, drainLine(b, calls))
 			}
-			b.ReportMetric(float64(slices.Min(times))/float64(calls), "ns/call")
+			slices.Sort(times)
+			b.ReportMetric(float64(times[len(times)/2])/float64(calls), "ns/call")
 		})
 	}
 }
 
-// drainLine fills a line while a quota is spent, and times its emptying.
+// drainLine fills a line while a quota is spent, and times its emptying, from the first
+// request that leaves.
 func drainLine(b *testing.B, calls int) time.Duration {
 	budget := rebound.WithBudget(rebound.NewBudget(rebound.BudgetConfig{}))
 	get(b, clientOn(announcing(new(atomic.Int64), nothingLeftFor("5")...), budget), anyURL)
-	renewed := time.Now().Add(5 * time.Second)
-	client := clientOn(statuses(200), budget)
+	began := sync.OnceValue(time.Now)
+	client := &http.Client{Transport: rebound.NewTransport(baseFunc(func(req *http.Request) (*http.Response, error) {
+		began()
+		return respond(req, 200), nil
+	}), budget)}
 	var callers sync.WaitGroup
 	for range calls {
-		callers.Go(func() { assert.Positive(b, get(b, client, anyURL).Waited) })
+		callers.Go(func() {
+			resp, err := client.Get(anyURL)
+			if err != nil || resp.Body.Close() != nil || rebound.RecordOf(resp, nil).Waited == 0 {
+				b.Error("a call failed, or did not wait:", err)
+			}
+		})
 	}
 	callers.Wait()
-	return time.Since(renewed)
+	return time.Since(began())
 }

@@ -153,21 +153,28 @@ func (c *call) finish(final *try, reason Reason) (resp *http.Response, err error
 		c.body.Finish(&final.upload, resp)
 	}()
 	if reason == ReasonAnswered {
-		var record Record
-		worthKeeping := c.granted.Load() > 1 || c.turns.waited > 0 || !c.policy.plainAnswer(final.Response)
-		if worthKeeping || slices.ContainsFunc(c.policy.listeners, func(l Listener) bool { return l.OnDone != nil }) {
-			record = c.conclude(final, reason)
-		}
-		resp = final.Response // only now, since a listener's preview may replace it
-		c.policy.watchForBreak(c.caller, final.Request, resp)
-		if worthKeeping {
-			tag.Attach(resp, c.caller, record)
-		} else {
-			restoreRequest(resp, c.caller)
-		}
-		return resp, nil
+		return c.answer(final), nil
 	}
+	return c.giveUp(final, reason)
+}
 
+func (c *call) answer(final *try) *http.Response {
+	var record Record
+	worthKeeping := c.granted.Load() > 1 || c.turns.waited > 0 || !c.policy.plainAnswer(final.Response)
+	if worthKeeping || slices.ContainsFunc(c.policy.listeners, func(l Listener) bool { return l.OnDone != nil }) {
+		record = c.conclude(final, ReasonAnswered)
+	}
+	resp := final.Response // only now, since a listener's preview may replace it
+	c.policy.watchForBreak(c.caller, final.Request, resp)
+	if worthKeeping {
+		tag.Attach(resp, c.caller, record)
+	} else {
+		restoreRequest(resp, c.caller)
+	}
+	return resp
+}
+
+func (c *call) giveUp(final *try, reason Reason) (resp *http.Response, err error) {
 	fallsBack := c.policy.fallback != nil && reason != ReasonCanceled
 	if fallsBack {
 		final.hold() // the fallback may need the connection
