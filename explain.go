@@ -85,7 +85,7 @@ func (t *Transport) Plans() []Plan {
 	var visit func(p *policy, routes []*route)
 	visit = func(p *policy, routes []*route) {
 		plans = append(plans, t.plan(p, routes, get))
-		for _, r := range p.routes {
+		for _, r := range p.routes.Values() {
 			visit(r.policy, append(routes, r))
 		}
 	}

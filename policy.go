@@ -14,6 +14,7 @@ import (
 	"github.com/rebound/rebound/internal/method"
 	"github.com/rebound/rebound/internal/replay"
 	"github.com/rebound/rebound/internal/retryafter"
+	"github.com/rebound/rebound/internal/routematch"
 	"github.com/rebound/rebound/internal/spool"
 	"github.com/rebound/rebound/internal/statusset"
 	"github.com/rebound/rebound/internal/watchdog"
@@ -48,9 +49,9 @@ type policy struct {
 
 	featureless  bool // no feature needs the state of a call for an attempt that succeeds
 	thisLevel    level
-	route        string   // the name of the route that this policy serves
-	routes       []*route // directly inside this level
-	innerOptions []Option // what transports further in may see of an override; nil: all
+	route        string                    // the name of the route that this policy serves
+	routes       *routematch.Table[*route] // directly inside this level
+	innerOptions []Option                  // what transports further in may see of an override; nil: all
 	parent       *policy
 	transport    *Transport // whose policy this is
 	err          error
@@ -93,7 +94,8 @@ func (p *policy) withRoutes(opts []Option, forHost bool) *policy {
 			r, named := new(*o.route), *d
 			named.route = cmp.Or(r.Name, d.route)
 			r.policy = named.withRoutes(r.options, forHost || r.Host != "")
-			d.routes = append(d.routes, r)
+			d.routes = cmp.Or(d.routes, new(routematch.Table[*route]))
+			d.routes.Add(routematch.Rule(r.Route), r)
 		}
 	}
 	return d
@@ -138,18 +140,14 @@ func (p *policy) restGuards() {
 			closer.CloseIdleConnections()
 		}
 	}
-	for _, r := range p.routes {
+	for _, r := range p.routes.Values() {
 		r.policy.restGuards()
 	}
 }
 
 func (p *policy) routeFor(req *http.Request) *route {
-	for _, r := range p.routes {
-		if r.Matches(req) {
-			return r
-		}
-	}
-	return nil
+	r, _ := p.routes.First(req)
+	return r
 }
 
 // sendsAsIs reports whether the first attempt can have the caller's own header and body,

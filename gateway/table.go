@@ -10,11 +10,12 @@ import (
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/config"
+	"github.com/rebound/rebound/internal/routematch"
 )
 
 // A table is the routes of one file.
 type table struct {
-	routes     []route
+	routes     routematch.Table[*route]
 	services   map[string]*service // by the name of the outer route
 	unobserves []func()
 
@@ -36,15 +37,15 @@ func (g *Gateway) newTable(f *config.File, old *table) (*table, error) {
 	}
 	t := &table{services: map[string]*service{}}
 	for _, from := range f.Routes() {
-		r := route{Route: from}
+		r := &route{Route: from}
 		if !r.HasEndpoints {
 			g.cfg.Logger.Warn("a route has no endpoints, so its requests get 404", "route", r.Match.Name)
-		} else if err := g.connect(&r, slices.Concat(g.options, f.RouteOptions(&from)), t, old); err != nil {
+		} else if err := g.connect(r, slices.Concat(g.options, f.RouteOptions(&from)), t, old); err != nil {
 			return nil, err
 		}
-		t.routes = append(t.routes, r)
+		t.routes.Add(routematch.Rule(r.Match), r)
 	}
-	for _, r := range slices.Backward(t.routes) { // so that what inner routes share is under the outer one
+	for _, r := range slices.Backward(t.routes.Values()) { // so that what inner routes share is under the outer one
 		if r.transport != nil && g.cfg.Telemetry != nil {
 			t.unobserves = append(t.unobserves, g.cfg.Telemetry.Observe(r.transport))
 		}
@@ -78,12 +79,8 @@ func (g *Gateway) connect(r *route, opts []rebound.Option, t, old *table) error 
 }
 
 func (t *table) first(req *http.Request) *route {
-	for i := range t.routes {
-		if t.routes[i].Match.Matches(req) {
-			return &t.routes[i]
-		}
-	}
-	return nil
+	r, _ := t.routes.First(req)
+	return r
 }
 
 // enter may come just after retire. The table still works, and is released again.
@@ -111,7 +108,7 @@ func (t *table) retire(release func()) {
 // closeIdle stops the health checks of t, and closes the idle connections of its services
 // that next does not have.
 func (t *table) closeIdle(next *table) {
-	for _, r := range t.routes {
+	for _, r := range t.routes.Values() {
 		if r.transport != nil {
 			r.transport.CloseIdleConnections()
 		}

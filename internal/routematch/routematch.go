@@ -39,11 +39,19 @@ func (r Rule) Check() error {
 // Matches reports whether req, of a client or of a server, meets r.
 func (r Rule) Matches(req *http.Request) bool {
 	return (len(r.Methods) == 0 || method.Listed(r.Methods, req.Method)) &&
-		(r.Host == "" || r.matchesHost(req)) &&
-		(r.PathPrefix == "" || r.matchesPath(path.Clean(req.URL.Path)))
+		r.matchesHost(req) && (r.PathPrefix == "" || r.matchesPath(path.Clean(req.URL.Path)))
 }
 
+func (r Rule) hostname() string { return nameIn(r.Host) }
+
+func hostnameOf(req *http.Request) string { return nameIn(cmp.Or(req.URL.Host, req.Host)) }
+
+func nameIn(host string) string { return strings.TrimSuffix((&url.URL{Host: host}).Hostname(), ".") }
+
 func (r Rule) matchesHost(req *http.Request) bool {
+	if r.Host == "" || r.Host == req.URL.Host {
+		return true
+	}
 	want, got := url.URL{Host: r.Host}, url.URL{Scheme: req.URL.Scheme, Host: cmp.Or(req.URL.Host, req.Host)}
 	if req.TLS != nil { // a server's request has no scheme
 		got.Scheme = "https"
@@ -51,7 +59,7 @@ func (r Rule) matchesHost(req *http.Request) bool {
 	if port := want.Port(); port != "" && port != cmp.Or(got.Port(), hostkey.DefaultPort(got.Scheme)) {
 		return false
 	}
-	pattern, name := strings.TrimSuffix(want.Hostname(), "."), strings.TrimSuffix(got.Hostname(), ".")
+	pattern, name := r.hostname(), hostnameOf(req)
 	if domain, ok := strings.CutPrefix(pattern, "*"); ok {
 		return len(name) > len(domain) && strings.EqualFold(name[len(name)-len(domain):], domain)
 	}
@@ -118,46 +126,24 @@ func (r Rule) takesNameOf(other Rule) bool {
 }
 
 // Earlier is the rules that come before another. Its zero value has none.
-type Earlier struct {
-	rules map[group][]Rule
-}
-
-// A group is the rules for one host name and method. An empty name is for those with no host or a
-// wildcard, and an empty method for those that take all.
-type group struct{ name, method string }
+type Earlier struct{ rules Table[Rule] }
 
 // Add puts r after the others. If those take every request that r matches, it returns one of them.
 func (e *Earlier) Add(r Rule) (taker Rule, shadowed bool) {
 	// The probe is the least particular request that r matches: where r leaves the host,
 	// port, method or a segment open, it has one that no rule can name.
-	probe := &http.Request{URL: &url.URL{Host: r.Host, Path: path.Clean("/" + r.PathPrefix)}}
-	name := strings.ToLower(strings.TrimSuffix(probe.URL.Hostname(), "."))
+	probe := &http.Request{Method: "*", URL: &url.URL{Host: r.Host, Path: path.Clean("/" + r.PathPrefix)}}
 	if probe.URL.Port() == "" {
 		probe.URL.Host += ":0"
 	}
-	if strings.HasPrefix(name, "*") {
-		name = ""
+	if len(r.Methods) == 0 {
+		taker, shadowed = e.rules.First(probe)
 	}
-	takes := func(earlier Rule) bool {
-		taker = earlier
-		return earlier.matchesPath(probe.URL.Path) && (earlier.Host == "" || earlier.matchesHost(probe))
-	}
-	groups := []group{{name: name}}
-	if len(r.Methods) > 0 {
-		groups = groups[:0]
-		for _, m := range r.Methods {
-			groups = append(groups, group{name, strings.ToUpper(m)})
+	for _, probe.Method = range r.Methods {
+		if taker, shadowed = e.rules.First(probe); !shadowed {
+			break
 		}
 	}
-	shadowed = !slices.ContainsFunc(groups, func(s group) bool {
-		wider := slices.Compact([]group{s, {name: s.name}, {method: s.method}, {}})
-		return !slices.ContainsFunc(wider, func(w group) bool { return slices.ContainsFunc(e.rules[w], takes) })
-	})
-	if e.rules == nil {
-		e.rules = map[group][]Rule{}
-	}
-	for _, s := range groups {
-		e.rules[s] = append(e.rules[s], r)
-	}
+	e.rules.Add(r, r)
 	return taker, shadowed
 }
