@@ -33,18 +33,16 @@ const (
 
 // literal is name for text in which a variable would go unnoticed.
 func (v value) literal() string {
-	text := v.name()
-	if v.doc.hasVariable(text) {
-		v.failf(notExpanded + "write the value, or fill the file in with envsubst")
-	}
-	return text
+	return v.withoutVariable(notExpanded + "write the value, or fill the file in with envsubst")
 }
 
 // url is literal for a URL or a part of one.
-func (v value) url() string {
+func (v value) url() string { return v.withoutVariable(variableInURL) }
+
+func (v value) withoutVariable(complaint string) string {
 	text := v.name()
 	if v.doc.hasVariable(text) {
-		v.failf("%s", variableInURL)
+		v.failf("%s", complaint)
 	}
 	return text
 }

@@ -136,11 +136,12 @@ func (e *Earlier) Add(r Rule) (taker Rule, shadowed bool) {
 	if probe.URL.Port() == "" {
 		probe.URL.Host += ":0"
 	}
+	nodes := e.rules.nodesFor(probe, probe.URL.Path, nil)
 	if len(r.Methods) == 0 {
-		taker, shadowed = e.rules.First(probe)
+		taker, shadowed = e.rules.firstIn(nodes, probe, probe.URL.Path)
 	}
 	for _, probe.Method = range r.Methods {
-		if taker, shadowed = e.rules.First(probe); !shadowed {
+		if taker, shadowed = e.rules.firstIn(nodes, probe, probe.URL.Path); !shadowed {
 			break
 		}
 	}

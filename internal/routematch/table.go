@@ -8,8 +8,9 @@ import (
 	"unicode"
 )
 
-// indexedSegments is how much of a prefix a table sorts its rules by.
-const indexedSegments = 8
+// indexedSegments is how much of a prefix a table sorts its rules by. A configuration file
+// allows no more.
+const indexedSegments = 32
 
 // A Table has a value for each of its rules, and finds the first rule that a request meets.
 // It tries only those that name the host, path and method, so a thousand take about as
@@ -25,6 +26,7 @@ type Table[T any] struct {
 // A node holds the rules whose prefixes end with one segment.
 type node struct {
 	byMethod map[string][]int // their places in the table; under "" if they take any
+	earliest int              // of those places
 	next     map[string]*node
 	anyNext  *node // for a placeholder
 }
@@ -46,7 +48,7 @@ func (t *Table[T]) Add(r Rule, value T) {
 		}
 	}
 	if n.byMethod == nil {
-		n.byMethod = map[string][]int{}
+		n.byMethod, n.earliest = map[string][]int{}, len(t.rules)
 	}
 	methods := r.Methods
 	if len(methods) == 0 {
@@ -90,49 +92,54 @@ func (t *Table[T]) First(req *http.Request) (value T, found bool) {
 	if t == nil {
 		return value, false
 	}
-	s := search{
-		rules: t.rules, first: len(t.rules),
-		req: req, method: strings.ToUpper(cmp.Or(req.Method, http.MethodGet)), path: path.Clean(req.URL.Path),
+	var room [4]*node
+	cleaned := path.Clean(req.URL.Path)
+	return t.firstIn(t.nodesFor(req, cleaned, room[:0]), req, cleaned)
+}
+
+// nodesFor appends the nodes whose rules name the host and path of req.
+func (t *Table[T]) nodesFor(req *http.Request, cleaned string, nodes []*node) []*node {
+	name, rest := fold(hostnameOf(req)), strings.TrimPrefix(cleaned, "/")
+	nodes = t.byHost[""].collect(rest, nodes)
+	if name != "" {
+		nodes = t.byHost[name].collect(rest, nodes)
 	}
-	name, rest := fold(hostnameOf(req)), strings.TrimPrefix(s.path, "/")
-	s.visit(t.byHost[""], rest)
-	s.visit(t.byHost[name], rest)
 	for i := max(len(name)-t.longestDomain, 1); i < len(name); i++ {
 		if name[i] == '.' {
-			s.visit(t.byHost[name[i:]], rest)
+			nodes = t.byHost[name[i:]].collect(rest, nodes)
 		}
 	}
-	if s.first == len(t.rules) {
-		return value, false
-	}
-	return t.values[s.first], true
+	return nodes
 }
 
-type search struct {
-	rules        []Rule
-	req          *http.Request
-	method, path string
-	first        int // the place of the first rule met so far
-}
-
-// visit tries the rules of n, which may be nil, and those beneath it that rest leads to.
-func (s *search) visit(n *node, rest string) {
+// collect appends n, which may be nil, and the nodes that the rest of a path leads to.
+func (n *node) collect(rest string, nodes []*node) []*node {
 	if n == nil {
-		return
+		return nodes
 	}
-	s.try(n.byMethod[""])
-	s.try(n.byMethod[s.method])
-	if rest != "" {
-		segment, rest, _ := strings.Cut(rest, "/")
-		s.visit(n.next[segment], rest)
-		s.visit(n.anyNext, rest)
+	if n.byMethod != nil {
+		nodes = append(nodes, n)
 	}
+	if rest == "" {
+		return nodes
+	}
+	segment, rest, _ := strings.Cut(rest, "/")
+	return n.anyNext.collect(rest, n.next[segment].collect(rest, nodes))
 }
 
-func (s *search) try(places []int) {
-	for _, i := range places {
-		if r := &s.rules[i]; i < s.first && r.matchesHost(s.req) && r.matchesPath(s.path) {
-			s.first = i
+func (t *Table[T]) firstIn(nodes []*node, req *http.Request, cleaned string) (value T, found bool) {
+	first, method := len(t.rules), strings.ToUpper(cmp.Or(req.Method, http.MethodGet))
+	for _, n := range nodes {
+		if n.earliest >= first {
+			continue
+		}
+		for _, places := range [...][]int{n.byMethod[""], n.byMethod[method]} {
+			for _, i := range places {
+				if r := &t.rules[i]; i < first && r.matchesHost(req) && r.matchesPath(cleaned) {
+					first, value, found = i, t.values[i], true
+				}
+			}
 		}
 	}
+	return value, found
 }

@@ -19,7 +19,7 @@ func TestPropertyATableFindsTheFirstRuleThatMatches(t *testing.T) {
 	pick := func(list ...string) string { return list[dice.IntN(len(list))] }
 	pathOf := func(segments ...string) (p string) {
 		if dice.IntN(5) == 0 {
-			p = strings.Repeat("/a", 7)
+			p = strings.Repeat("/a", 31)
 		}
 		for range dice.IntN(4) {
 			p += "/" + pick(segments...)
