@@ -5,18 +5,21 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/url"
+	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/rebound/rebound/internal/method"
 )
 
 // A Memo remembers which hosts have answered through one base transport, in which version
-// of HTTP, and for how long they keep an idle connection. It is for the path of a healthy call, where a [Table] would cost a
-// lock. All memos share 32 KiB, in which a host may push out another. Its users
-// must be safe with a host that is forgotten.
+// of HTTP, and for how long they keep an idle connection. It is for the path of a healthy
+// call, where a [Table] would cost a lock. All memos share 32 KiB, in which a host may push
+// out another. Its users must be safe with a host that is forgotten.
 type Memo struct{ salt uint64 }
 
 const byWrite = 0x80
@@ -24,14 +27,25 @@ const byWrite = 0x80
 var (
 	memoSlots [4096]atomic.Uint64 // a hash, a byte of seconds, the bit byWrite and the major version
 	memoSeed  = maphash.MakeSeed()
+
+	// The key is not the address of a pool, which a later one may be given.
+	poolMemos sync.Map // weak.Pointer[http.Transport] → Memo
 )
 
 // NewMemo returns the memo of base. Those for one *http.Transport are the same.
 func NewMemo(base http.RoundTripper) Memo {
-	if pool, ok := base.(*http.Transport); ok {
-		return Memo{maphash.Comparable(memoSeed, pool)}
+	memo := Memo{rand.Uint64()}
+	pool, _ := base.(*http.Transport)
+	if pool == nil {
+		return memo
 	}
-	return Memo{rand.Uint64()}
+	key := weak.Make(pool)
+	if known, ok := poolMemos.LoadOrStore(key, memo); ok {
+		memo, _ = known.(Memo)
+	} else {
+		runtime.AddCleanup(pool, func(key weak.Pointer[http.Transport]) { poolMemos.Delete(key) }, key)
+	}
+	return memo
 }
 
 func (m Memo) slot(u *url.URL) (slot *atomic.Uint64, hash uint64) {

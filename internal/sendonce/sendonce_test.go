@@ -38,7 +38,7 @@ func TestNetHTTPStillNeedsThis(t *testing.T) {
 	}
 }
 
-// A pool inherits the memo of one that had its address before it was collected.
+// The memo may be wrong: that of a nil base stays with the default transport of its time.
 func TestAPoolThatSpeaksOnlyHTTP2IsBelievedOverItsMemo(t *testing.T) {
 	srv := h2test.StartCleartext(t, h2test.ProtocolError, 1)
 	req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, srv.URL, strings.NewReader("pay"))
