@@ -59,13 +59,14 @@ func TestTheBodyBufferIsSharedByCallsAndGivenBack(t *testing.T) {
 	do(client, request(t, "PUT", srv.URL, noise(3, size))).is(t, 200, 2, rebound.ReasonAnswered)
 }
 
-func TestNoTempFileIsVisibleOrOutlivesItsCall(t *testing.T) {
+// watchTempFiles returns a function that counts the temporary files that are open.
+func watchTempFiles(t *testing.T) func() int {
 	if runtime.GOOS != "linux" {
 		t.Skip("looks for open files in /proc")
 	}
 	dir := t.TempDir()
 	t.Setenv("TMPDIR", dir)
-	open := func() (n int) {
+	return func() (n int) {
 		fds, _ := filepath.Glob("/proc/self/fd/*")
 		for _, fd := range fds {
 			if target, _ := os.Readlink(fd); strings.HasPrefix(target, dir) {
@@ -74,8 +75,12 @@ func TestNoTempFileIsVisibleOrOutlivesItsCall(t *testing.T) {
 		}
 		return n
 	}
+}
+
+func TestNoTempFileIsVisibleOrOutlivesItsCall(t *testing.T) {
+	open := watchTempFiles(t)
 	during := rebound.WithListener(rebound.Listener{OnRetry: func(context.Context, rebound.Attempt, time.Duration) {
-		names, _ := os.ReadDir(dir)
+		names, _ := os.ReadDir(os.TempDir())
 		assert.Empty(t, names)
 		assert.Equal(t, 1, open())
 	}})

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/testenv"
@@ -110,4 +111,22 @@ func TestWithNeitherMemoryNorDiskAFailedResponseIsStillWhole(t *testing.T) {
 
 	r.is(t, 503, 2, rebound.ReasonBody)
 	sameBytes(t, page, r.body)
+}
+
+func TestABufferedResponseThatFitsInMemoryCostsNoFile(t *testing.T) {
+	open := watchTempFiles(t)
+	synctest.Test(t, func(t *testing.T) {
+		endsLate, w := io.Pipe()
+		go func() { _, _ = io.WriteString(w, "hello"); time.Sleep(5 * time.Second); _ = w.Close() }()
+		for length, body := range map[int64]io.ReadCloser{-1: endsLate, 40 << 10: streamOf(noiseText(1, 40<<10))} {
+			resp, err := clientOn(baseFunc(func(*http.Request) (*http.Response, error) {
+				return &http.Response{StatusCode: 200, ContentLength: length, Body: body}, nil
+			}), rebound.WithBufferedResponse(1<<20), rebound.WithMemoryLimit(40<<10)).Get(anyURL)
+			require.NoError(t, err)
+			time.Sleep(10 * time.Second)
+
+			assert.Zero(t, open(), "length %d", length)
+			require.NoError(t, resp.Body.Close())
+		}
+	})
 }

@@ -16,12 +16,13 @@ import (
 // Its guards and budgets are made once, as it is read. Transports that take their
 // options from the same File share them; load it again for separate ones.
 type File struct {
-	name     string
-	defaults []rebound.Option
-	schedule schedule // of the defaults
-	routes   []Route
-	needs    []need
-	state    state
+	name         string
+	defaults     []rebound.Option
+	schedule     schedule // of the defaults
+	safeFailures []string // likewise
+	routes       []Route
+	needs        []need
+	state        state
 }
 
 // Load reads the file at path, and the variables, secret files and certificates that it
@@ -75,7 +76,7 @@ func (d *document) read(data []byte) (*File, error) {
 		defaults.check(v.block(defaults.keys()))
 		d.carryOver(defaults, "")
 	}
-	f.defaults, f.schedule = defaults.options, defaults.schedule
+	f.defaults, f.schedule, f.safeFailures = defaults.options, defaults.schedule, defaults.safeFailures
 	if v, ok := given["routes"]; ok && !v.isNull() {
 		f.routes = readRoutes(v, defaults)
 	}
@@ -139,4 +140,13 @@ func (f *File) BackoffRange(r *Route) (shortest, longest rebound.Backoff) {
 		return f.schedule.bounds()
 	}
 	return r.schedule.bounds()
+}
+
+// AllowedFailures returns the allow_when list that holds for r, as it is written. A nil r
+// stands for the defaults.
+func (f *File) AllowedFailures(r *Route) []string {
+	if r == nil {
+		return slices.Clone(f.safeFailures)
+	}
+	return slices.Clone(r.safeFailures)
 }

@@ -107,13 +107,14 @@ func fromJSON(data []byte) []byte {
 	})
 }
 
-// lookalikes are what editors and web pages leave in a file, unseen or unnoticed.
+// lookalikes look right in a file, and are not. Editors and web pages leave most of them.
 var lookalikes = []struct {
 	pattern *regexp.Regexp
 	mend    string
 }{
 	{regexp.MustCompile("(?m)^```"), "remove the ``` of a Markdown fence"},
 	{regexp.MustCompile(`(?m)^ *\t\s*[\w-]`), "indent with spaces, not tabs"},
+	{regexp.MustCompile(`(?m)^[^#\n]*[{,] *path_prefix: */[^\s,}]*\{`), `put the path in quotes, as in "/orders/{id}"`},
 	{regexp.MustCompile(`(?m)^[^#\n]*\x{A0}`), "replace a no-break space (U+00A0) with a plain one"},
 }
 

@@ -112,6 +112,7 @@ var mistakes = map[string]string{
 	"defaults:\n\tresume: on":                                     "on line 2, indent with spaces",
 	"```yaml\ndefaults: {}\n```":                                  "on line 1, remove the ```",
 	"defaults:\n  resume:\u00a0on\n  budget: off":                 "on line 2, replace a no-break space",
+	"routes:\n- match: {path_prefix: /users/{id}/export}":         "on line 2, put the path in quotes",
 	"defaults: {resume: on\nroutes: []":                           "not valid YAML",
 	"defaults: {}\n---\nroutes: []":                               "2: a second document",
 	"# caf\xe9\ndefaults: {}":                                     "save the file as UTF-8",

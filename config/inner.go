@@ -28,7 +28,7 @@ func (r *Route) readInner(list value, l *level, found func(Route, value)) {
 		if !v.countEndpoints(len(r.forClients)) {
 			return
 		}
-		inner.schedule, inner.inner = own.schedule, slices.Clip(own.options)
+		inner.schedule, inner.safeFailures, inner.inner = own.schedule, own.safeFailures, slices.Clip(own.options)
 		found(inner, v)
 	}
 }

@@ -24,6 +24,7 @@ type level struct {
 
 	statuses      []int
 	schedule      schedule
+	safeFailures  []string // as they are written
 	budget        rebound.BudgetConfig
 	fallback      stockAnswer
 	memory, total int64
@@ -77,7 +78,7 @@ func (l *level) keys() keys {
 		"buffered_response": func(v value) { l.add(rebound.WithBufferedResponse(v.size(1 << 30))) },
 
 		// These options add up. A list in a file is the whole list.
-		"allow_when":    func(v value) { l.add(rebound.AllowWhen(nil), rebound.AllowWhen(v.safeFailures())) },
+		"allow_when":    func(v value) { l.add(rebound.AllowWhen(nil), rebound.AllowWhen(l.readSafeFailures(v))) },
 		"allow_methods": func(v value) { l.add(rebound.AllowMethods(), rebound.AllowMethods(v.methods()...)) },
 	}
 	maps.Copy(k, l.guardKeys())
@@ -130,12 +131,14 @@ func (l *level) readBodyBuffer(v value) {
 	}
 }
 
-// safeFailures reads a list of statuses, "never_sent" and "not_applied" as a rule for AllowWhen.
-func (v value) safeFailures() func(rebound.Attempt) bool {
+// readSafeFailures reads a list of statuses, "never_sent" and "not_applied" as a rule for AllowWhen.
+func (l *level) readSafeFailures(v value) func(rebound.Attempt) bool {
 	named := map[string]func(rebound.Attempt) bool{"neversent": rebound.NeverSent, "notapplied": rebound.NotApplied}
 	var rules []func(rebound.Attempt) bool
 	var others []value
+	l.safeFailures = nil
 	for _, item := range v.list() {
+		l.safeFailures = append(l.safeFailures, item.word())
 		if rule, ok := named[fold(item.word())]; ok {
 			rules = append(rules, rule)
 		} else {

@@ -1,8 +1,10 @@
 package flow
 
 import (
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -54,19 +56,6 @@ func TestAFullLineRefusesAtOnce(t *testing.T) {
 	})
 }
 
-func TestACallWithNoTimeToWaitIsNotRefusedWhileOthersWake(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c := New(Config{})
-		first := begin(c)
-		first.Done(left(50))
-		e := c.hosts.Lock(first.req.URL)
-		e.State.lane(credentialOf(nil)).waking = maxWaking
-		e.Unlock()
-
-		assert.True(t, begin(c).Wait(Ask{}).Granted)
-	})
-}
-
 func TestAnAnswerThatWasOvertakenDoesNotRaiseTheQuota(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := New(Config{})
@@ -100,4 +89,38 @@ func TestCookiesCountOnlyWithoutAnotherCredential(t *testing.T) {
 	assert.Equal(t, of("a", "1"), of("a", "2"))
 	assert.NotEqual(t, of("a", "1"), of("b", "1"))
 	assert.NotEqual(t, wholeHost, credentialOf(nil))
+}
+
+func TestEverySleeperIsWokenWhicheverWakeByThemselves(t *testing.T) {
+	dice := rand.New(rand.NewPCG(1, 1))
+	for range 100 {
+		var u wakeups
+		var asleep []chan struct{}
+		for toCome := 500; toCome > 0 || len(asleep) > 0; {
+			for n := dice.IntN(10); n > 0 && toCome > 0; n, toCome = n-1, toCome-1 {
+				asleep = append(asleep, make(chan struct{}))
+				u.add(asleep[len(asleep)-1])
+			}
+			if len(asleep) == 0 {
+				continue
+			}
+			i := slices.IndexFunc(asleep, isClosed)
+			require.GreaterOrEqual(t, i, 0, "nobody is left to wake the rest")
+			if dice.IntN(3) == 0 {
+				i = dice.IntN(len(asleep)) // its timer has run out
+			}
+			asleep = slices.Delete(asleep, i, i+1)
+			u.ran()
+		}
+		require.Zero(t, u)
+	}
+}
+
+func isClosed(c chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }

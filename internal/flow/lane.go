@@ -17,9 +17,9 @@ type lane struct {
 	keepUntil     time.Duration
 	reported      State
 
-	firsts, repeats list.List     // of *waiter: the line, in two parts
-	timer           *time.Timer   // runs only while there is a line
-	waking          int           // see maxWaking
+	firsts, repeats list.List   // of *waiter: the line, in two parts
+	timer           *time.Timer // runs only while there is a line
+	wakeups         wakeups
 	hangsUpAt       time.Duration // the age of the last call whose caller hung up
 
 	open      int       // attempts under way

@@ -2,7 +2,6 @@ package flow
 
 import (
 	"container/list"
-	"math"
 	"time"
 
 	"github.com/rebound/rebound/internal/timing"
@@ -19,10 +18,6 @@ const (
 	// longPatience outlasts a quota that is renewed every ten seconds. It is also due
 	// to a call that has not been tried, since the probes may have been unlucky.
 	longPatience = 10500 * time.Millisecond
-
-	// maxWaking bounds the calls that have been woken and have yet to run. More follow when
-	// half of them have. A long line that was let go at once would only line up at the lock.
-	maxWaking = 64
 )
 
 func seconds(s float64) time.Duration {
@@ -116,36 +111,27 @@ func (l *lane) wait(c *Call, ask Ask, turn *Turn) *flight {
 // sleep waits until w is served or must think again, or else takes it out of line.
 // It returns the time.
 func (l *lane) sleep(w *waiter, now time.Duration) time.Duration {
-	switch wake := min(l.givesUpAt(w, now), w.until); {
-	case wake > now:
+	wake := min(l.givesUpAt(w, now), w.until)
+	if wake > now {
 		w.woken = make(chan struct{})
 		l.entry.Unlock()
 		hungUp := !timing.Sleep(w.call.req, wake-now, w.woken)
 		l.entry.Lock()
-		w.call.now = timing.Now()
-		if now = l.at(w.call.now); w.place == nil {
-			l.hasWoken(now)
+		w.woken, w.call.now = nil, timing.Now()
+		now = l.at(w.call.now)
+		if w.place == nil {
+			l.wakeups.ran()
 			return now
 		}
-		if w.woken = nil; !hungUp {
+		if !hungUp {
 			return now
 		}
 		l.hangsUpAt = now - w.born
-	case l.waking > maxWaking/2: // that bound must cost no call its turn
-		if l.serveUpTo(math.MaxInt, now); w.place == nil {
-			return now
-		}
 	}
 	l.remove(w)
 	l.costsCalls(now)
 	l.serve(now)
 	return now
-}
-
-func (l *lane) hasWoken(now time.Duration) {
-	if l.waking--; l.waking == maxWaking/2 {
-		l.serve(now)
-	}
 }
 
 // costsCalls tells the rules that a call has run out of time in line.
@@ -185,8 +171,7 @@ func (l *lane) remove(w *waiter) {
 	l.partFor(w).Remove(w.place)
 	w.place = nil
 	if w.woken != nil {
-		close(w.woken)
-		l.waking++
+		l.wakeups.add(w.woken)
 	}
 }
 
@@ -201,12 +186,10 @@ func (l *lane) retryAfter(now time.Duration) time.Duration {
 
 // serve brings the lane up to date, lets through the calls that are due, and sets
 // the timer for the next.
-func (l *lane) serve(now time.Duration) { l.serveUpTo(maxWaking, now) }
-
-func (l *lane) serveUpTo(waking int, now time.Duration) {
+func (l *lane) serve(now time.Duration) {
 	wake := l.acceptSurvivors(now)
 	l.noticeSilence(now)
-	for l.waking < waking {
+	for {
 		w, due := l.next(now)
 		if w == nil {
 			wake = min(wake, due)

@@ -175,7 +175,7 @@ var errLive = errors.New("the content has no length, and keeps coming")
 func (b *Body) continueWith(resp *http.Response, from int64, broke error) error {
 	// Only its end shows that a body with no length is not a live stream, whose events
 	// between two connections would be lost unnoticed. One that breaks again has not shown
-	// it, and is not asked for a third time.
+	// it, and is not asked for a third time: it may be endless, and cut off by a write timeout.
 	if b.rep.validator == "" && resp.ContentLength < 0 {
 		keeper := readahead.Keeper{Memory: b.recovery.memory}
 		held, err := keeper.Buffer(resp, maxHashed)

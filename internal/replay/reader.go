@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -27,15 +28,18 @@ type reader struct {
 }
 
 func (r *reader) Read(p []byte) (int, error) {
-	if err := r.beforeRead(); err != nil {
+	if err := r.checkOpen(); err != nil {
 		return 0, err
 	}
+	r.waiting.start()
 	n, err := r.src.Read(p)
-	r.afterRead(err)
+	r.waiting.stop()
+	r.noteEnd(err)
 	return n, err
 }
 
-func (r *reader) beforeRead() error {
+// checkOpen comes before each use of the source.
+func (r *reader) checkOpen() error {
 	if r.ended.Load() {
 		return io.EOF // net/http reads once more, and the source may be gone
 	}
@@ -43,12 +47,11 @@ func (r *reader) beforeRead() error {
 		return errAttemptOver // never EOF: a server would take the part for the whole
 	}
 	r.touched.Store(true)
-	r.waiting.start()
 	return nil
 }
 
-func (r *reader) afterRead(err error) {
-	r.waiting.stop()
+// noteEnd takes the error of the source, which may be nil.
+func (r *reader) noteEnd(err error) {
 	switch {
 	case err == io.EOF: //nolint:errorlint // Only a bare EOF is a clean end.
 		if r.trailer != nil {
@@ -124,26 +127,33 @@ func (r sendfileReader) SyscallConn() (syscall.RawConn, error) {
 type streamReader struct{ *reader }
 
 func (r streamReader) WriteTo(w io.Writer) (total int64, err error) {
-	src, _ := r.src.(*playback)
 	for err == nil {
-		if err = r.beforeRead(); err != nil {
-			break
-		}
-		var piece []byte
-		piece, err = src.borrow()
-		if r.afterRead(err); len(piece) == 0 {
-			continue
-		}
-		n, writeErr := w.Write(piece)
-		src.giveBack()
-		if total += int64(n); writeErr != nil {
-			return total, writeErr
-		}
+		var n int
+		n, err = r.writePiece(w)
+		total += int64(n)
 	}
-	if err == io.EOF { //nolint:errorlint // Only a bare EOF is a clean end.
+	if err == io.EOF && r.ended.Load() { //nolint:errorlint // Only a bare EOF is a clean end.
 		err = nil
 	}
 	return total, err
+}
+
+func (r streamReader) writePiece(w io.Writer) (n int, err error) {
+	if err := r.checkOpen(); err != nil {
+		return 0, err
+	}
+	src, _ := r.src.(*playback)
+	r.waiting.start()
+	piece, readErr := src.borrow()
+	r.waiting.stop()
+	defer src.giveBack()
+	if len(piece) > 0 {
+		if n, err = w.Write(piece); err != nil || n < len(piece) {
+			return n, cmp.Or(err, io.ErrShortWrite)
+		}
+	}
+	r.noteEnd(readErr) // only now, since the last piece may take long to write
+	return n, readErr
 }
 
 // An earlyAnswer is a response body that came while its request's was still being sent.

@@ -31,17 +31,17 @@ type recording struct {
 	changed sync.Cond
 	spool   spool.Spool
 	total   spool.Limit
-	most    int64 // the size at which the spool is given up
-	window  *window
-	start   int64 // the offset of the window in the body
-	err     error // what the stream ended with
-	lost    bool  // bytes before the window are gone
+	most    int64   // the size at which the spool is given up
+	window  *window // nil until the first reader
+	start   int64   // the offset of the window in the body
+	err     error   // what the stream ended with
+	lost    bool    // bytes before the window are gone
 	pumping bool
 	closed  bool
 }
 
 func newRecording(src io.ReadCloser, limits Limits, most int64) *recording {
-	b := &recording{src: src, spool: spool.Spool{InMemory: limits.InMemory, Memory: limits.Memory}, total: limits.Total, most: most, window: emptyWindow(0)}
+	b := &recording{src: src, spool: spool.Spool{InMemory: limits.InMemory, Memory: limits.Memory}, total: limits.Total, most: most}
 	b.changed.L = &b.mu
 	return b
 }
@@ -64,6 +64,11 @@ func (b *recording) open(ctx context.Context) (io.ReadCloser, error) {
 	if err := b.whyNot(); err != nil {
 		return nil, err
 	}
+	b.mu.Lock()
+	if b.window == nil {
+		b.window = emptyWindow(0)
+	}
+	b.mu.Unlock()
 	r := &playback{recording: b, ctx: ctx}
 	if ctx.Done() != nil {
 		r.unwatch = context.AfterFunc(ctx, r.interrupt)
@@ -138,7 +143,7 @@ func (b *recording) advance() {
 			b.freeSpool()
 		}
 		b.start += int64(len(b.window.bytes))
-		b.window = b.window.emptied()
+		b.window = b.window.reset()
 	}
 	b.pumping = true
 	go b.pump()
@@ -157,8 +162,9 @@ func (b *recording) pump() {
 			err = cmp.Or(b.closeStream(), err)
 		}
 		b.mu.Lock()
-		if w.bytes, b.err = w.bytes[:len(w.bytes)+n], err; w.full() && err == nil {
-			b.window = w.grown(b.start, b.spool.Memory)
+		w.bytes, b.err = w.bytes[:len(w.bytes)+n], err
+		if w.full() && err == nil {
+			b.window = w.tradeUp(b.start, b.spool.Memory)
 		}
 		b.changed.Broadcast()
 	}

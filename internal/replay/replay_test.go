@@ -51,3 +51,25 @@ func TestAStreamThatIsNotToBeRepeatedIsResentOnlyWhileUnread(t *testing.T) {
 	assert.Equal(t, "data", string(text))
 	assert.False(t, upload.MayResend())
 }
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+func TestAStreamIsUnfinishedUntilItsLastByteIsWritten(t *testing.T) {
+	for dropped, want := range []error{nil, io.ErrShortWrite} {
+		req := httptest.NewRequestWithContext(t.Context(), "PUT", "/", iotest.DataErrReader(strings.NewReader("data")))
+		body := replay.New(req, replay.Limits{Memory: spool.NewLimit(0), Total: spool.NewLimit(0)})
+		upload, err := body.Attach(req, 1, false)
+		require.NoError(t, err)
+
+		_, err = io.Copy(writerFunc(func(p []byte) (int, error) {
+			assert.True(t, replay.Unfinished(req))
+			return len(p) - dropped, nil
+		}), req.Body)
+
+		assert.Equal(t, want, err)
+		assert.Equal(t, dropped > 0, replay.Unfinished(req))
+		body.Finish(&upload, nil)
+	}
+}

@@ -38,9 +38,9 @@ func counted(step int) int64 {
 
 func (w *window) full() bool { return len(w.bytes) == cap(w.bytes) }
 
-// grown returns a larger window in place of w, which starts at this offset of its body.
-// It returns w if none is due, or there is no memory for it.
-func (w *window) grown(start int64, memory spool.Limit) *window {
+// tradeUp moves the bytes of w, which start at this offset of their body, to a larger
+// window. It returns w itself if none is due, or there is no memory for it.
+func (w *window) tradeUp(start int64, memory spool.Limit) *window {
 	step := w.step + 1
 	if step == len(windowSteps) || start < windowSteps[step].from || !memory.Take(counted(step)) {
 		return w
@@ -51,8 +51,8 @@ func (w *window) grown(start int64, memory spool.Limit) *window {
 	return larger
 }
 
-// emptied returns an empty window of the same size in place of w.
-func (w *window) emptied() *window {
+// reset empties w and returns it, or another of its size if it is lent.
+func (w *window) reset() *window {
 	if w.lent > 0 {
 		return emptyWindow(w.step)
 	}
@@ -65,7 +65,8 @@ func (w *window) free(memory spool.Limit) {
 	if w == nil {
 		return
 	}
-	if memory.Return(counted(w.step)); w.lent == 0 {
-		windowSteps[w.step].pool.Put(w.emptied())
+	memory.Return(counted(w.step))
+	if w.lent == 0 {
+		windowSteps[w.step].pool.Put(w.reset())
 	}
 }

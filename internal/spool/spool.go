@@ -70,11 +70,14 @@ func (s *Spool) Append(p []byte) bool {
 
 // makeRoom counts the capacity, since that is what takes the memory.
 func (s *Spool) makeRoom(need int64) bool {
+	if need <= s.front.capacity() {
+		return true
+	}
 	if need > s.InMemory {
 		return false
 	}
-	capacity := s.front.capacityFor(need, s.InMemory)
-	if capacity > Uncounted && capacity > s.taken {
+	capacity := min(s.front.capacityFor(need), s.InMemory)
+	if capacity > Uncounted {
 		if !s.Memory.Take(capacity - s.taken) {
 			return false
 		}

@@ -21,7 +21,7 @@ func TestPropertyASpoolGivesBackItsBytesAndItsMemory(t *testing.T) {
 		for rest := want; len(rest) > 0; {
 			n := min(len(rest), 1+dice.IntN(100<<dice.IntN(10)))
 			require.True(t, s.Append(rest[:n]))
-			require.LessOrEqual(t, limit.Used.Load(), limit.Max)
+			require.LessOrEqual(t, limit.Used.Load(), min(limit.Max, s.InMemory))
 			rest = rest[n:]
 		}
 

@@ -178,3 +178,19 @@ func TestExplainJudgesOnlyTheFirstOfManyMethods(t *testing.T) {
 	assert.Regexp(t, `for the first 9 of its methods .* I is not repeated`, got)
 	assert.NotContains(t, got, "J is not repeated")
 }
+
+func TestExplainListsTheFailuresAfterWhichAPOSTIsRepeated(t *testing.T) {
+	const file = `
+defaults: {allow_when: [not_applied, 503]}
+routes:
+  - match: {path_prefix: /a}
+    routes:
+      - {match: {path_prefix: /a/own}, allow_when: never_sent}
+      - {match: {path_prefix: /a/none}, allow_when: []}
+`
+	for path, want := range map[string]string{
+		"/b": "defaults not_applied, 503", "/a": "defaults not_applied, 503", "/a/own": "route never_sent", "/a/none": "route off",
+	} {
+		assert.Contains(t, explainText(t, file, "POST", "http://service.test"+path), "allow_when "+want+" ", path)
+	}
+}

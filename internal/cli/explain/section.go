@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/rebound/rebound"
@@ -39,7 +40,7 @@ func (e *explainer) section(title string, r *config.Route, requests ...*http.Req
 	fmt.Fprintf(&e.out, "\n%s\n\n", title)
 	var w waits
 	w.shortest, w.longest = e.file.BackoffRange(r)
-	writeSettings(&e.out, append(plans[0].Settings, gatewaySettings(r)...), w)
+	writeSettings(&e.out, append(plans[0].Settings, gatewaySettings(r)...), w, e.file.AllowedFailures(r))
 	fmt.Fprintln(&e.out)
 	attempts := 1
 	for i, plan := range plans {
@@ -83,7 +84,7 @@ func gatewaySettings(r *config.Route) []rebound.Setting {
 	return []rebound.Setting{setting("h2c", r.H2C), setting("preserve_host", r.PreserveHost), setting("trust_idempotency_key", r.TrustIdempotencyKey)}
 }
 
-func writeSettings(w io.Writer, settings []rebound.Setting, backoff waits) {
+func writeSettings(w io.Writer, settings []rebound.Setting, backoff waits, allowed []string) {
 	levels := map[string]string{"default": "built in", "transport": "defaults", "route": "route", "override": "its host"}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "  SETTING\tFROM\tVALUE")
@@ -93,6 +94,8 @@ func writeSettings(w io.Writer, settings []rebound.Setting, backoff waits) {
 			continue
 		case "backoff":
 			s.Value = backoff.String()
+		case "allow_when":
+			s.Value = cmp.Or(strings.Join(allowed, ", "), s.Value)
 		}
 		fmt.Fprintf(table, "  %s\t%s\t%s\n", s.Name, levels[s.Level], redact.Printable(s.Value))
 	}
