@@ -28,6 +28,7 @@ func TestAMemoBelongsToOnePoolAndDiesWithIt(t *testing.T) {
 		check(new(http.Transport))
 		runtime.GC() // so that the next may get its address
 	}
-	require.Equal(t, hostkey.NewMemo(&globalPool), hostkey.NewMemo(&globalPool))
+	first := hostkey.NewMemo(&globalPool)
+	require.Equal(t, first, hostkey.NewMemo(&globalPool))
 	require.NotPanics(t, func() { hostkey.NewMemo((*http.Transport)(nil)) })
 }
