@@ -58,14 +58,15 @@ func (b *Body) Read(p []byte) (int, error) {
 			b.recovery.stalled = false
 			b.recovery.retrier.Progress()
 		}
-		ended := err == io.EOF                               //nolint:errorlint // Only a bare EOF is a clean end.
-		if b.rep.hashed && n > 0 && (!ended || !b.isEnd()) { // after a clean end nothing is compared
+		ended := err == io.EOF //nolint:errorlint // Only a bare EOF is a clean end.
+		whole := ended && b.isEnd()
+		if b.rep.hashed && n > 0 && !whole {
 			b.hash(p[:n])
 		}
 		switch {
 		case err == nil:
 			return n, nil
-		case ended && b.isEnd(), b.offset == b.rep.end && isConnectionLoss(err):
+		case whole, b.offset == b.rep.end && isConnectionLoss(err):
 			b.err = io.EOF
 			b.passTrailers()
 			return n, io.EOF
