@@ -16,13 +16,12 @@ import (
 // Its guards and budgets are made once, as it is read. Transports that take their
 // options from the same File share them; load it again for separate ones.
 type File struct {
-	name         string
-	defaults     []rebound.Option
-	schedule     schedule // of the defaults
-	safeFailures []string // likewise
-	routes       []Route
-	needs        []need
-	state        state
+	name     string
+	defaults []rebound.Option
+	opaque   opaque // of the defaults
+	routes   []Route
+	needs    []need
+	state    state
 }
 
 // Load reads the file at path, and the variables, secret files and certificates that it
@@ -63,7 +62,7 @@ func (d *document) read(data []byte) (*File, error) {
 	d.values, d.tls = map[valueSource]func() (string, error){}, map[tlsBlock]*tlsname.Source{}
 	d.variables = map[string]bool{}
 	d.state = state{options: map[stateKey]rebound.Option{}, pools: map[stateKey]keptPool{}}
-	f := &File{name: d.name, schedule: schedules["exponential"], state: d.state}
+	f := &File{name: d.name, opaque: newLevel().opaque, state: d.state}
 	if root.isNull() {
 		return f, nil
 	}
@@ -76,7 +75,7 @@ func (d *document) read(data []byte) (*File, error) {
 		defaults.check(v.block(defaults.keys()))
 		d.carryOver(defaults, "")
 	}
-	f.defaults, f.schedule, f.safeFailures = defaults.options, defaults.schedule, defaults.safeFailures
+	f.defaults, f.opaque = defaults.options, defaults.opaque
 	if v, ok := given["routes"]; ok && !v.isNull() {
 		f.routes = readRoutes(v, defaults)
 	}
@@ -136,17 +135,18 @@ func (f *File) RouteOptions(r *Route) []rebound.Option {
 // can give before each retry. Neither is random, and neither ever shrinks from one
 // retry to the next. A nil r stands for the defaults.
 func (f *File) BackoffRange(r *Route) (shortest, longest rebound.Backoff) {
-	if r == nil {
-		return f.schedule.bounds()
-	}
-	return r.schedule.bounds()
+	return f.opaqueOf(r).schedule.bounds()
 }
 
 // AllowedFailures returns the allow_when list that holds for r, as it is written. A nil r
 // stands for the defaults.
 func (f *File) AllowedFailures(r *Route) []string {
+	return slices.Clone(f.opaqueOf(r).safeFailures)
+}
+
+func (f *File) opaqueOf(r *Route) opaque {
 	if r == nil {
-		return slices.Clone(f.safeFailures)
+		return f.opaque
 	}
-	return slices.Clone(r.safeFailures)
+	return r.opaque
 }

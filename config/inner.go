@@ -28,7 +28,7 @@ func (r *Route) readInner(list value, l *level, found func(Route, value)) {
 		if !v.countEndpoints(len(r.forClients)) {
 			return
 		}
-		inner.schedule, inner.safeFailures, inner.inner = own.schedule, own.safeFailures, slices.Clip(own.options)
+		inner.opaque, inner.inner = own.opaque, slices.Clip(own.options)
 		found(inner, v)
 	}
 }

@@ -22,9 +22,8 @@ type level struct {
 	options  []rebound.Option // those that this level names
 	stateful []stateful       // likewise, until they are carried over
 
+	opaque
 	statuses      []int
-	schedule      schedule
-	safeFailures  []string // as they are written
 	budget        rebound.BudgetConfig
 	fallback      stockAnswer
 	memory, total int64
@@ -34,10 +33,16 @@ type level struct {
 	counted  bool // failover has a retry count, if only a zero
 }
 
+// opaque is the settings that become functions, which a transport cannot describe.
+type opaque struct {
+	schedule     schedule
+	safeFailures []string // as they are written
+}
+
 func newLevel() *level {
 	return &level{
 		statuses: defaults.Statuses(),
-		schedule: schedules["exponential"],
+		opaque:   opaque{schedule: schedules["exponential"]},
 		memory:   defaults.BodyMemory,
 		total:    defaults.BodyTotal,
 	}

@@ -43,12 +43,11 @@ type Route struct {
 	// gave it an Idempotency-Key. Only the operator knows whether the endpoints honour one.
 	TrustIdempotencyKey bool
 
-	schedule     schedule
-	safeFailures []string
-	access       access.Route
-	served       []rebound.Option // the route's own settings, with a pool that answers to its name
-	forClients   []address
-	inner        []rebound.Option // what an inner route lays over either
+	opaque     opaque
+	access     access.Route
+	served     []rebound.Option // the route's own settings, with a pool that answers to its name
+	forClients []address
+	inner      []rebound.Option // what an inner route lays over either
 }
 
 // An address is one way in which a client may reach a route.
@@ -153,8 +152,7 @@ func (r *Route) read(v value, l *level) (given map[string]value) {
 		return nil
 	}
 	r.Outer = r.Match
-	r.HasEndpoints, r.UsesTLS = s.exists(), s.usesTLS
-	r.schedule, r.safeFailures = l.schedule, l.safeFailures
+	r.HasEndpoints, r.UsesTLS, r.opaque = s.exists(), s.usesTLS, l.opaque
 	if r.StripPrefix && (r.Match.PathPrefix == "" || !r.HasEndpoints) {
 		given["strip_prefix"].failf("it needs match.path_prefix and endpoints; add them, or remove it")
 	}
