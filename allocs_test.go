@@ -78,15 +78,9 @@ func TestOnlyTheBodyOfAGETCostsAnAllocation(t *testing.T) {
 	}
 }
 
-// endless is a body that a caller closes before its end.
-type endless struct{}
-
-func (endless) Read(p []byte) (int, error) { return len(p), nil }
-func (endless) Close() error               { return nil }
-
 func TestHashingALongBodyCostsNoFurtherAllocation(t *testing.T) {
-	resp := &http.Response{StatusCode: 200, ContentLength: 1 << 20}
-	transport := rebound.NewTransport(baseFunc(func(*http.Request) (*http.Response, error) { resp.Body = endless{}; return resp, nil }))
+	resp, endless := &http.Response{StatusCode: 200, ContentLength: 1 << 20}, io.NopCloser(&ramp{left: 1 << 40})
+	transport := rebound.NewTransport(baseFunc(func(*http.Request) (*http.Response, error) { resp.Body = endless; return resp, nil }))
 	req, room := request(t, "GET", anyURL, nil), make([]byte, 1000)
 	assert.Equal(t, 1, int(testing.AllocsPerRun(1000, func() {
 		_, _ = transport.RoundTrip(req)

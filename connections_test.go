@@ -18,6 +18,7 @@ import (
 	"github.com/rebound/rebound"
 	"github.com/rebound/rebound/internal/dial"
 	"github.com/rebound/rebound/internal/testdns"
+	"github.com/rebound/rebound/internal/testenv"
 	"github.com/rebound/rebound/reboundtest"
 )
 
@@ -198,7 +199,6 @@ func TestAConnectionIsNotUsedPastItsIdleLimit(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				srv := memory.serve(t, step{Header: c.header})
-				srv.URL = "http://idle.test" // its limit may be remembered after the test
 				nat, client := behindNAT(srv.Transport()), clientOf(srv, c.option)
 				client.Timeout = time.Minute
 				post := func(body io.Reader) {
@@ -236,7 +236,7 @@ func ourPool(srv *reboundtest.Server, addresses func() []string) (*http.Transpor
 func twin(t *testing.T, srv, to *reboundtest.Server) {
 	listener, err := net.Listen("tcp", strings.Replace(addressOf(srv), "127.0.0.1", "127.0.0.2", 1))
 	if err != nil {
-		t.Skip("this system has one loopback address")
+		testenv.Missing(t, "a second loopback address: "+err.Error())
 	}
 	t.Cleanup(func() { _ = listener.Close() })
 	pass := func(to, from net.Conn) {

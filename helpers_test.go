@@ -57,7 +57,6 @@ var (
 
 var memoryH2 protocol = func(script ...step) *reboundtest.Server {
 	srv := memory(script...)
-	srv.URL = "http://h2.test" // what is remembered of a host may outlive its test
 	srv.Transport().Protocols = new(http.Protocols)
 	srv.Transport().Protocols.SetUnencryptedHTTP2(true)
 	return srv

@@ -18,6 +18,7 @@ import (
 	"github.com/rebound/rebound/failover"
 	"github.com/rebound/rebound/internal/guardtest"
 	"github.com/rebound/rebound/internal/testdns"
+	"github.com/rebound/rebound/internal/testenv"
 	"github.com/rebound/rebound/internal/tlsname"
 )
 
@@ -58,7 +59,7 @@ func startPods(t *testing.T, http2 bool) (port string, base *http.Transport) {
 	for _, ip := range []string{"127.0.0.1", "127.0.0.2"} {
 		listener, err := net.Listen("tcp", net.JoinHostPort(ip, port))
 		if err != nil {
-			t.Skipf("needs a second loopback address: %v", err)
+			testenv.Missing(t, "a second loopback address: "+err.Error())
 		}
 		_, port, _ = net.SplitHostPort(listener.Addr().String())
 		srv := &httptest.Server{Listener: listener, EnableHTTP2: http2, Config: &http.Server{
