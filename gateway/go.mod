@@ -3,9 +3,9 @@ module github.com/rebound/rebound/gateway
 go 1.26.0
 
 require (
-	github.com/rebound/rebound v0.0.0-20270104172727-d710b81dbeba
-	github.com/rebound/rebound/config v0.0.0-20270104172727-d710b81dbeba
-	github.com/rebound/rebound/otelrebound v0.0.0-20270104172727-d710b81dbeba
+	github.com/rebound/rebound v0.0.0-20270104184352-86cacdf2222b
+	github.com/rebound/rebound/config v0.0.0-20270104184352-86cacdf2222b
+	github.com/rebound/rebound/otelrebound v0.0.0-20270104184352-86cacdf2222b
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0

@@ -3,7 +3,7 @@ module github.com/rebound/rebound/otelrebound
 go 1.26.0
 
 require (
-	github.com/rebound/rebound v0.0.0-20270104172727-d710b81dbeba
+	github.com/rebound/rebound v0.0.0-20270104184352-86cacdf2222b
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp v0.72.0
 	go.opentelemetry.io/otel v1.48.0

@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/google/uuid v1.6.0
 	github.com/rabbitmq/amqp091-go v1.17.0
-	github.com/rebound/rebound v0.0.0-20270104172727-d710b81dbeba
+	github.com/rebound/rebound v0.0.0-20270104184352-86cacdf2222b
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 	golang.org/x/net v0.64.0

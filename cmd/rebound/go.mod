@@ -3,8 +3,8 @@ module github.com/rebound/rebound/cmd/rebound
 go 1.26.0
 
 require (
-	github.com/rebound/rebound v0.0.0-20270104172727-d710b81dbeba
-	github.com/rebound/rebound/internal/cli v0.0.0-20270104172727-d710b81dbeba
+	github.com/rebound/rebound v0.0.0-20270104184352-86cacdf2222b
+	github.com/rebound/rebound/internal/cli v0.0.0-20270104184352-86cacdf2222b
 	github.com/stretchr/testify v1.12.1
 )
 
@@ -33,10 +33,10 @@ require (
 	github.com/remyoudompheng/bigfft v0.0.0-20230129092748-24d4a6f8daec // indirect
 	github.com/rivo/uniseg v0.4.7 // indirect
 	github.com/schollz/progressbar/v3 v3.19.1 // indirect
-	github.com/rebound/rebound/config v0.0.0-20270104172727-d710b81dbeba // indirect
-	github.com/rebound/rebound/gateway v0.0.0-20270104172727-d710b81dbeba // indirect
-	github.com/rebound/rebound/otelrebound v0.0.0-20270104172727-d710b81dbeba // indirect
-	github.com/rebound/rebound/queue v0.0.0-20270104172727-d710b81dbeba // indirect
+	github.com/rebound/rebound/config v0.0.0-20270104184352-86cacdf2222b // indirect
+	github.com/rebound/rebound/gateway v0.0.0-20270104184352-86cacdf2222b // indirect
+	github.com/rebound/rebound/otelrebound v0.0.0-20270104184352-86cacdf2222b // indirect
+	github.com/rebound/rebound/queue v0.0.0-20270104184352-86cacdf2222b // indirect
 	github.com/spf13/cobra v1.10.2 // indirect
 	github.com/spf13/pflag v1.0.9 // indirect
 	go.opentelemetry.io/auto/sdk v1.2.2 // indirect

@@ -6,11 +6,11 @@ require (
 	github.com/dustin/go-humanize v1.1.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/schollz/progressbar/v3 v3.19.1
-	github.com/rebound/rebound v0.0.0-20270104172727-d710b81dbeba
-	github.com/rebound/rebound/config v0.0.0-20270104172727-d710b81dbeba
-	github.com/rebound/rebound/gateway v0.0.0-20270104172727-d710b81dbeba
-	github.com/rebound/rebound/otelrebound v0.0.0-20270104172727-d710b81dbeba
-	github.com/rebound/rebound/queue v0.0.0-20270104172727-d710b81dbeba
+	github.com/rebound/rebound v0.0.0-20270104184352-86cacdf2222b
+	github.com/rebound/rebound/config v0.0.0-20270104184352-86cacdf2222b
+	github.com/rebound/rebound/gateway v0.0.0-20270104184352-86cacdf2222b
+	github.com/rebound/rebound/otelrebound v0.0.0-20270104184352-86cacdf2222b
+	github.com/rebound/rebound/queue v0.0.0-20270104184352-86cacdf2222b
 	github.com/spf13/cobra v1.10.2
 	github.com/spf13/pflag v1.0.9
 	github.com/stretchr/testify v1.12.1
